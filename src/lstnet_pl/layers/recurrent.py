@@ -1,0 +1,69 @@
+"""Recurrent layers over windows."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from lstnet_pl.ops.gru import gru
+from lstnet_pl.ops.linear import linear
+from lstnet_pl.windows import Windows
+
+
+def run_layers(layer: "WindowGRU", frames: Tensor, starts: Tensor, steps: range) -> Tensor:
+    """Run a stack one layer after another. Sequence b reads `frames[starts[b] + t]` for each t in `steps`."""
+    if frames.is_cuda and not layer.relu:  # cuDNN has no ReLU GRU.
+        offsets = torch.arange(steps.start, steps.stop, steps.step, device=starts.device)
+        states, last = layer.cells(frames[starts[:, None] + offsets])
+        return states if layer.every_state else last[-1]
+
+    for depth, (weight_ih, weight_hh, bias_ih, bias_hh) in enumerate(layer.weights, start=1):
+        below_top = depth < layer.cells.num_layers
+        inputs = linear(frames, weight_ih, bias_ih)
+        states = gru(
+            inputs, starts, steps, weight_hh, bias_hh, relu=layer.relu, every_state=below_top or layer.every_state
+        )
+        if below_top:
+            above = Windows.of(states)
+            frames, starts, steps = above.frames, above.starts, range(above.length)
+    return states
+
+
+class WindowGRU(nn.Module):
+    """A GRU over each window of (F, C) frames, giving its last state (B, H), or with `every_state` all (B, T, H).
+
+    `relu` replaces the candidate's tanh, as in the LSTNet paper. A strategy may replace `runner`.
+    """
+
+    def __init__(
+        self, inputs: int, hidden: int, layers: int = 1, relu: bool = False, every_state: bool = False
+    ) -> None:
+        super().__init__()
+        self.relu, self.every_state = relu, every_state
+        self.cells = nn.GRU(inputs, hidden, layers, batch_first=True)
+        self.runner: Callable[[WindowGRU, Tensor, Tensor, range], Tensor] = run_layers
+
+    @property
+    def weights(self) -> list[list[Tensor]]:
+        """Per layer: the input weight, the recurrent weight, and their biases."""
+        return self.cells.all_weights  # type: ignore[return-value]
+
+    def forward(self, x: Windows) -> Tensor:
+        return self.runner(self, x.frames, x.starts, range(x.length))
+
+
+class SkipGRU(WindowGRU):
+    """A GRU over every `skip`-th frame, once per phase, giving (B, skip * H).
+
+    A sequence depends only on the frame that it ends at, so overlapping windows share sequences.
+    """
+
+    def __init__(self, inputs: int, hidden: int, skip: int, relu: bool = False) -> None:
+        super().__init__(inputs, hidden, relu=relu)
+        self.skip = skip
+
+    def forward(self, x: Windows) -> Tensor:
+        cycles = (x.length - 1) // self.skip  # As published, the first step of a window is never read.
+        ends = x.last(self.skip).positions()
+        states = self.runner(self, x.frames, ends.frames, range(-(cycles - 1) * self.skip, 1, self.skip))
+        return ends.over(states).dense().flatten(1)

@@ -1,0 +1,1 @@
+"""Networks, and the modules that carry them from raw data to results."""

@@ -1,0 +1,1 @@
+"""The commands, and the run directories that they write and read."""
