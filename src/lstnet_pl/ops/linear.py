@@ -34,6 +34,8 @@ def linear_twin(x: Tensor, weight: Tensor, bias: Tensor, *, taps: int = 1, relu:
 
 def _runs(x: Tensor, taps: int) -> np.ndarray:
     """A view whose row f is `x[f : f + taps]`."""
+    if taps == 1:
+        return x.detach().numpy()
     return x.detach().contiguous().flatten().unfold(0, taps * x.shape[1], x.shape[1]).numpy()
 
 

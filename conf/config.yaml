@@ -1,0 +1,49 @@
+defaults:
+  - _self_
+  - data: series
+  - model: seasonal
+  - strategy: auto
+  - logger: none
+
+name: run # the folder under runs/
+task: forecast
+command: train # train, test, predict or export
+ckpt_path: null # with train, the run to resume; with the other commands, the model
+init_from: null # start a new run from the weights of another
+out: null # where test, predict and export write
+seed: 0
+
+loss: l2 # or l1
+optimizer:
+  lr: 3e-3
+  weight_decay: 0.1
+  schedule: one_cycle # or constant
+  average: 0.1 # validate and save an average of the weights over this last share of the steps; 0 for none
+early_stopping:
+  patience: null # epochs without a better validation score before training stops
+
+# Arguments of Lightning's Trainer. Add any other with a leading +.
+trainer:
+  max_epochs: 20
+  max_steps: -1
+  max_time: null
+  accelerator: auto
+  devices: 1
+  num_nodes: 1
+  precision: 32-true
+  gradient_clip_val: 1.0
+  accumulate_grad_batches: 1
+  deterministic: null
+  limit_train_batches: null
+  limit_val_batches: null
+  limit_test_batches: null
+  enable_progress_bar: true
+callbacks: {}
+
+hydra:
+  run:
+    dir: "" # a new folder under runs/NAME
+  sweep:
+    dir: multirun/${now:%Y-%m-%d_%H-%M-%S}
+    subdir: "" # jobs are known by their settings, not their numbers
+  output_subdir: null

@@ -1,0 +1,138 @@
+"""Text and Parquet files as DataFrames. DuckDB finds the delimiter, the quoting and the lines to skip."""
+
+import glob
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import pandas as pd
+
+from lstnet_pl.data.reading import Reading
+from lstnet_pl.errors import UserError, first_line
+
+# A table is read whole. Larger series belong in .npy, NetCDF or Zarr.
+MOST_BYTES = 2 << 30
+
+_MISSING = ["", "-", "--", ".", "?", "#n/a", "missing", "n/a", "na", "nan", "none", "null"]
+_HEAD = 60
+_NUMBER = {
+    "point": r"[-+]?([1-9]\d{0,2}(,\d{3})+|\d*)(\.\d*)?([eE][-+]?\d+)?",
+    "comma": r"[-+]?([1-9]\d{0,2}(\.\d{3})+|\d*)(,\d*)?([eE][-+]?\d+)?",
+}
+
+
+@contextmanager
+def _database(path: Path) -> Iterator[duckdb.DuckDBPyConnection]:
+    if (size := path.stat().st_size) > MOST_BYTES:
+        raise UserError(f"{path} has {size / 2**30:.1f} GiB, and a table may have 2; convert it to NetCDF, Zarr or .npy")
+    try:
+        with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
+            database.execute("set enable_progress_bar = false")
+            yield database
+    except duckdb.Error as error:
+        if re.search("unicode|encod", str(error).split("Possible")[0], re.IGNORECASE):
+            raise UserError(f"{path} is not UTF-8; save it so, or set data.encoding=latin-1 or utf-16") from error
+        raise UserError(f"cannot read {path} as a table ({first_line(error)}); mend it, or set data.delimiter") from error
+
+
+def read_parquet(path: Path) -> pd.DataFrame:
+    with _database(path) as database:
+        database.execute("set timezone = 'UTC'")
+        table = database.execute("from read_parquet(?, hive_partitioning = false)", [glob.escape(str(path))]).df()
+    # pandas stores a row index without a name under this one.
+    return table.drop(columns=[name for name in table if name == "__index_level_0__" and table[name].dtype.kind == "i"])
+
+
+def read_text(path: Path, reading: Reading) -> pd.DataFrame:
+    """Columns of numbers come as floats, and all others as text."""
+    options = {"delim": reading.delimiter} if reading.delimiter else {}
+    with _database(path) as database:
+        text = database.read_csv(
+            glob.escape(str(path)),
+            header=False,
+            all_varchar=True,
+            null_padding=True,
+            hive_partitioning=False,
+            encoding=reading.encoding,
+            **options,  # type: ignore[arg-type]
+        )
+        cleaned = f"case when lower(trim(columns(*))) in {_MISSING} then null else trim(columns(*)) end"
+        text.select(cleaned).create("text")
+        head = database.sql(f"from text limit {_HEAD}").df()
+        skipped, names = _header(head, path)
+        body = database.sql(f"from text offset {skipped}")
+        table = body.select("try_cast(columns(*) as double)").df().set_axis(head.columns, axis=1)
+        filled = np.array(body.aggregate("count(columns(*))").fetchone())
+        wordy = body.select(*map(duckdb.ColumnExpression, [*table.columns[filled > table.count()]] or table.columns[:1])).df()
+        mark = reading.decimal or _decimal_mark(wordy, body.df, path)
+        for name, cells in (body.df() if mark == "comma" else wordy).items():
+            table[name] = _numbers(cells, mark)
+    # A column with neither a name nor a value comes from a delimiter at the end of each line.
+    kept = [bool(name) or count > 0 for name, count in zip(names, filled)]
+    names = [name or (f"column_{number}" if any(names) else str(number)) for number, name in enumerate(names)]
+    table = table.set_axis(names, axis=1).loc[:, kept].dropna(how="all")
+    if "column_0" in table and table["column_0"].dtype.kind == "f" and (table["column_0"].diff()[1:] > 0).all():
+        return table.drop(columns="column_0")  # Row numbers, as pandas and R save them.
+    return table
+
+
+def _is_value(cell: str) -> bool:
+    """Whether a cell is a number or a date."""
+    if not re.search(r"\d", cell):
+        return False
+    return bool(re.fullmatch(r"[-+\d.,eE]+", cell)) or pd.notna(pd.to_datetime(cell, format="mixed", errors="coerce"))
+
+
+def _header(head: pd.DataFrame, path: Path) -> tuple[int, list[str]]:
+    """The rows that precede the values, and the names in the fullest of them. Titles and units are passed over."""
+    rows = [[cell if isinstance(cell, str) else "" for cell in row] for row in head.to_numpy().tolist()]
+    late = [row for row in rows[len(rows) // 2 :] if any(row)]
+    guide = next((i for i in range(head.shape[1]) if 2 * sum(_is_value(row[i]) for row in late) > len(late)), None)
+    if guide is None:
+        found = f"it holds {' | '.join(late[0])[:60]!r}" if late else "it is empty"
+        raise UserError(f"{path} has no column of numbers or dates: {found}; mend it, or set data.delimiter")
+    numbered = [str(number) for number in range(head.shape[1])]
+
+    def holds_values(row: list[str]) -> bool:
+        if row[guide]:
+            return _is_value(row[guide])
+        return any(row) and all(_is_value(cell) for cell in row if cell)
+
+    start = next(number for number, row in enumerate(rows) if holds_values(row))
+    if start == 0 and len(numbered) > 1 and rows[0] in (numbered, ["", *numbered[:-1]]):  # pandas' default names
+        start = 1
+    above = reversed(rows[:start])
+    names = max(above, key=lambda row: len(set(row) - {""}), default=[""] * len(numbered))
+    if twice := [name for name in names if name and names.count(name) > 1]:
+        raise UserError(f"{path} has two columns named {twice[0]}; rename one")
+    return start, names
+
+
+def _decimal_mark(wordy: pd.DataFrame, whole: Callable[[], pd.DataFrame], path: Path) -> str:
+    """The one convention under which the numbers make sense."""
+
+    def readings(table: pd.DataFrame) -> tuple[pd.Series, pd.Series, pd.Series]:
+        cells = pd.Series(pd.unique(table.to_numpy().ravel())).dropna().astype(str)
+        return cells, cells.str.fullmatch(_NUMBER["point"]), cells.str.fullmatch(_NUMBER["comma"])
+
+    cells, point, comma = readings(wordy)
+    commas = cells[cells.str.contains(",") & (point | comma)]
+    if commas.empty:
+        return "point"
+    cells, point, comma = readings(whole())
+    if (point & ~comma).any() != (comma & ~point).any():
+        return "point" if (point & ~comma).any() else "comma"
+    raise UserError(f"in {path}, the comma of {commas.iloc[0]!r} may mark decimals or not; set data.decimal=comma or point")
+
+
+def _numbers(cells: pd.Series, mark: str) -> pd.Series:
+    """The column as floats where all of it is numbers. Otherwise it stays text."""
+    valid = cells.astype("string").str.fullmatch(_NUMBER[mark]).fillna(False).to_numpy(bool)
+    grouping, decimal = (".", ",") if mark == "comma" else (",", ".")
+    plain = cells[valid].astype(str).str.replace(grouping, "").str.replace(decimal, ".")
+    numbers = pd.to_numeric(plain, errors="coerce").astype(float).reindex(cells.index)
+    infinite = cells.astype("string").str.fullmatch(r"(?i)[-+]?inf(inity)?").fillna(False)
+    return numbers if (valid | infinite | cells.isna()).all() else cells

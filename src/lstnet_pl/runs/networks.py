@@ -1,0 +1,45 @@
+"""Building a network from its settings."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from importlib import import_module
+from typing import Any
+
+from hydra.utils import get_object
+from torch import nn
+
+from lstnet_pl.errors import UserError, first_line
+
+Constructor = Callable[..., nn.Module]
+
+# Stored files name a model by a key of this table, never by anything that could be imported.
+_BUILT_IN = {"lstnet3d": "LSTNet3D", "seasonal": "SeasonalLSTNet"}
+
+
+def constructor(settings: Mapping[str, Any], own: Constructor | None) -> Constructor:
+    """The class of `model.*`: the caller's, the one that the caller's own config targets, or a built-in one."""
+    if own is not None:
+        return own
+    if "_target_" in settings:
+        try:
+            return get_object(settings["_target_"])
+        except ImportError as error:
+            raise UserError(f"cannot import {settings['_target_']} ({first_line(error)}); check PYTHONPATH") from error
+    if settings.get("name") not in _BUILT_IN:
+        raise UserError(
+            f"the model {settings.get('name')} is not built in; supply it again, with --config-dir and its "
+            "model= or +experiment=, or with load_run(path, model=TheClass)"
+        )
+    return getattr(import_module("lstnet_pl"), _BUILT_IN[settings["name"]])
+
+
+def build(make: Constructor, settings: Mapping[str, Any], **facts: Any) -> nn.Module:
+    """Call `make` with the settings, and with those facts about the data that it names."""
+    signature = inspect.signature(make)
+    arguments = {name: value for name, value in settings.items() if name not in ("name", "_target_")}
+    arguments |= {name: value for name, value in facts.items() if name in signature.parameters}
+    try:
+        signature.bind(**arguments)
+    except TypeError as error:
+        raise UserError(f"the model {error}; its settings are {', '.join(signature.parameters)}") from error
+    return make(**arguments)
