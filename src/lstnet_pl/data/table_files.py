@@ -65,7 +65,7 @@ def read_text(path: Path, reading: Reading) -> pd.DataFrame:
         skipped, names = _header(head, path)
         body = database.sql(f"from text offset {skipped}")
         table = body.select("try_cast(columns(*) as double)").df().set_axis(head.columns, axis=1)
-        filled = np.array(body.aggregate("count(columns(*))").fetchone())
+        filled = np.array(body.aggregate("count(columns(*))").fetchall()[0])
         wordy = body.select(*map(duckdb.ColumnExpression, [*table.columns[filled > table.count()]] or table.columns[:1])).df()
         mark = reading.decimal or _decimal_mark(wordy, body.df, path)
         for name, cells in (body.df() if mark == "comma" else wordy).items():
