@@ -15,10 +15,13 @@ seed: 0
 
 loss: l2 # or l1
 optimizer:
+  name: muon # for the local head, with Adam for the rest; or adam; or bop for binary weights
   lr: 3e-3
   weight_decay: 0.1
   schedule: one_cycle # or constant
   average: 0.1 # validate and save an average of the weights over this last share of the steps; 0 for none
+  bop_adaptivity: 1e-3
+  bop_threshold: 1e-6
 early_stopping:
   patience: null # epochs without a better validation score before training stops
 
@@ -30,7 +33,7 @@ trainer:
   accelerator: auto
   devices: 1
   num_nodes: 1
-  precision: 32-true
+  precision: 32-true # auto is bf16-mixed where the device has it
   gradient_clip_val: 1.0
   accumulate_grad_batches: 1
   deterministic: null

@@ -13,6 +13,7 @@ data:
   run_length: 16
 loss: l1
 optimizer:
+  name: adam
   lr: 1e-3
   weight_decay: 0.0
   schedule: constant

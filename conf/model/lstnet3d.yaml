@@ -12,3 +12,4 @@ dropout: 0.2
 output: null
 candidate: tanh
 attention: false
+binary: false

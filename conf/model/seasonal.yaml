@@ -4,3 +4,4 @@ highway: 12
 local: 96
 neighbours: 12
 context_dropout: 0.5
+binary: false

@@ -5,13 +5,22 @@ from typing import Any
 
 # Names are imported on first use, so that `--help` does not wait for torch.
 _HOMES = {
+    "BinaryConv2d": "layers.binary",
+    "BinaryLinear": "layers.binary",
     "Forecaster": "models.forecaster",
     "LSTNet3D": "models.lstnet",
     "Run": "runs.run",
     "SeasonalLSTNet": "models.seasonal",
     "UserError": "errors",
     "Windows": "windows",
+    "XNORNet": "models.xnornet",
+    "binarize": "models.binarize",
+    "constrain": "layers.binary",
+    "load_packed": "runs.packed_files",
     "load_run": "runs.run",
+    "pack": "models.packing",
+    "save_packed": "runs.packed_files",
+    "summary": "models.summary",
     "train": "runs.api",
 }
 __all__ = list(_HOMES)

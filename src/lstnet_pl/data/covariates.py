@@ -42,10 +42,6 @@ class Covariate:
             )
         return cls(name, series, round(shift), ahead)
 
-    @property
-    def steps(self) -> int:
-        return PAST_STEPS + self.ahead
-
     def at(self, frames: np.ndarray) -> np.ndarray:
         """Its values at frames of the forecast series, NaN outside its own."""
         own = frames + self.shift

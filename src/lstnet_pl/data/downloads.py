@@ -12,7 +12,7 @@ def cache_folder() -> Path:
     return Path(os.environ.get("LSTNET_PL_DATA") or pooch.os_cache("lstnet_pl")).expanduser()
 
 
-def fetch(name: str, url: str, checksum: str) -> Path:
+def fetch(name: str, url: str, checksum: str | None) -> Path:
     """The cached file `name`, downloaded first if it is absent or damaged. It appears whole or not at all."""
     path = cache_folder() / name
     try:

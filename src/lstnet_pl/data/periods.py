@@ -65,6 +65,9 @@ def _autocorrelated(x: np.ndarray) -> list[float]:
     if not peaks:
         return []
     short = next(lag for lag in peaks if acf[lag] >= 0.7 * acf[peaks].max())
+    # A long period's peak is flat. Its multiples place it more finely.
+    near = np.arange(short - short // 20, short + short // 20 + 1)
+    short = int(near[acf[near[:, None] * np.arange(1, min(6, steps // 2 // near[-1]) + 1)].sum(1).argmax()])
     longer = [lag for lag in range(2 * short, steps // 4 + 1, short) if acf[lag] > acf[short] + 0.02]
     if not longer:
         return [short]

@@ -81,7 +81,7 @@ def read_text(path: Path, reading: Reading) -> pd.DataFrame:
 
 def _is_value(cell: str) -> bool:
     """Whether a cell is a number or a date."""
-    if not re.search(r"\d", cell):
+    if not re.search(r"\d", cell) or re.fullmatch(r"[-+\d.eE]+(\s+[-+\d.eE]+)+", cell):
         return False
     return bool(re.fullmatch(r"[-+\d.,eE]+", cell)) or pd.notna(pd.to_datetime(cell, format="mixed", errors="coerce"))
 

@@ -24,7 +24,10 @@ def from_frame(table: pd.DataFrame, reading: Reading) -> xr.Dataset:
     numbers = [name for name in table if name != time and table[name].dtype.kind in "biuf"]
     keys = [] if time is None else _keys(table, time, numbers, reading, flaws)
     if keys and time:
-        data = _gridded(table, time, keys, [name for name in numbers if name not in keys])
+        # What never changes within a series, such as a station's height, describes it and is not forecast.
+        values = [name for name in numbers if name not in keys]
+        changing = table.groupby(keys, observed=True)[values].nunique().max() > 1
+        data = _gridded(table, time, keys, [name for name in values if changing[name]] or values)
     else:
         columns = {name: (time or "time", table[name].to_numpy(float, na_value=np.nan)) for name in numbers}
         data = xr.Dataset(columns, {time: pd.Index(table[time])} if time else {}, {"wide_table": True})
@@ -148,11 +151,14 @@ def _keys(table: pd.DataFrame, time: str, numbers: list[str], reading: Reading, 
     rows_per_time = table[time].value_counts().max()
     levels = table.drop(columns=time).nunique()
     candidates = [name for name in levels.index if 1 < levels[name] <= 2 * rows_per_time and table[name].notna().all()]
-    candidates.sort(key=lambda name: (name.lower() not in _COORDINATES and (name in numbers or name in flaws)))
+    candidates.sort(key=lambda name: (name in numbers or name in flaws, name.lower() not in _COORDINATES))
     for name in candidates:
         finer = len(table.drop_duplicates([time, *keys, name]))
         if finer > 1.1 * distinct and set(numbers) - {*keys, name}:
             keys, distinct = [*keys, name], finer
+    for name in list(keys):  # A region says nothing that its coordinates do not.
+        if len(table.drop_duplicates([time, *(key for key in keys if key != name)])) == distinct:
+            keys.remove(name)
     return sorted(keys, key=list(table).index)
 
 
@@ -167,8 +173,9 @@ def _gridded(table: pd.DataFrame, time: str, keys: list[str], values: list[str])
     rows, frames = pd.MultiIndex.from_arrays([table[time], repeat]).factorize()
     points, places = pd.MultiIndex.from_frame(table[keys]).factorize(sort=True)
     axes = [pd.factorize(table[key], sort=True) for key in keys]
-    if math.prod(len(labels) for _, labels in axes) <= 10 * len(places) and len(places) > max(len(a[1]) for a in axes) * (len(keys) > 1):
-        dims, cells, shape = keys, [codes for codes, _ in axes], [len(labels) for _, labels in axes]
+    shape = [len(labels) for _, labels in axes]
+    if math.prod(shape) <= 10 * len(places):
+        dims, cells = keys, [codes for codes, _ in axes]
         coords = {key: (key, np.asarray(labels)) for key, (_, labels) in zip(keys, axes)}
     else:
         dims, cells, shape = ["point"], [points], [len(places)]

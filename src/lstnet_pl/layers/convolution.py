@@ -15,10 +15,10 @@ _BYTES_PER_TRAINED_WEIGHT = 16
 class TemporalConv(nn.Module):
     """Lai et al. (2018): a kernel of K steps across all cells. It runs, and draws its dropout, once per frame."""
 
-    def __init__(self, cells: int, channels: int, kernel: int, dropout: float) -> None:
+    def __init__(self, cells: int, channels: int, kernel: int, dropout: float, dense: type[Linear]) -> None:
         super().__init__()
         self.kernel = kernel
-        self.filters = Linear(cells, channels, taps=kernel, relu=True)
+        self.filters = dense(cells, channels, taps=kernel, relu=True)
         self.dropout = nn.Dropout(dropout)
 
     def forward(self, x: Windows) -> Windows:
@@ -32,7 +32,7 @@ class DenseConv(nn.Module):
     That is one dense layer. Its weights depend on the position in the window, so windows share nothing.
     """
 
-    def __init__(self, cells: int, channels: int, kernel: int, dropout: float, window: int) -> None:
+    def __init__(self, cells: int, channels: int, kernel: int, dropout: float, dense: type[Linear], window: int) -> None:
         super().__init__()
         weights = window * cells * window * channels * kernel
         needed, memory = weights * _BYTES_PER_TRAINED_WEIGHT, psutil.virtual_memory().total
@@ -43,7 +43,7 @@ class DenseConv(nn.Module):
                 "shorten the window or use conv=temporal"
             )
         self.kernel = kernel
-        self.filters = Linear(window * cells, window * channels * kernel, relu=True)
+        self.filters = dense(window * cells, window * channels * kernel, relu=True)
         self.dropout = nn.Dropout(dropout)
 
     def forward(self, x: Windows) -> Windows:

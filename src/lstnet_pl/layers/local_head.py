@@ -52,7 +52,7 @@ class LocalHead(nn.Module):
         self.embedding = nn.Parameter(0.1 * torch.randn(cells, _EMBEDDING))
         self.readout = _zeroed(Linear(context, _EMBEDDING * outputs))
         self.highway = _zeroed(Linear(features, outputs)) if highway else None
-        self.mlp = _MLP(features, context + phases, width, outputs, dropout) if width else None
+        self.mlp = CellMLP(features, context + phases, width, outputs, dropout) if width else None
 
     def forward(self, features: Tensor, context: Tensor, phases: Tensor) -> Tensor:
         rows = features.flatten(1).T  # (B N, K)
@@ -64,7 +64,7 @@ class LocalHead(nn.Module):
         return y.unflatten(0, (-1, len(self.embedding)))
 
 
-class _MLP(nn.Module):
+class CellMLP(nn.Module):
     def __init__(self, features: int, context: int, width: int, outputs: int, dropout: float) -> None:
         super().__init__()
         self.of_features, self.of_cell, self.of_context = Linear(features, width), Linear(_EMBEDDING, width), Linear(context, width)

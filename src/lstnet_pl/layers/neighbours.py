@@ -21,12 +21,12 @@ def stencil(grid: Sequence[int], most: int) -> list[tuple[int, ...]]:
     return kept
 
 
-def neighbour_table(grid: Sequence[int], cells: Tensor, most: int) -> Tensor:
+def neighbour_table(grid: Sequence[int], cells: np.ndarray, most: int) -> Tensor:
     """For each offset, the neighbour of each of the N observed `cells`: (S, N). Where there is none, the cell itself."""
     own, sizes = np.arange(len(cells)), np.array(grid)[:, None]
     numbers = np.full(np.prod(grid), -1)
     numbers[cells] = own
-    places, rows = np.array(np.unravel_index(cells.numpy(), grid)), []
+    places, rows = np.array(np.unravel_index(cells, grid)), []
     for offset in stencil(grid, most):
         moved = places + np.array(offset)[:, None]
         moved = np.where(sizes == 2, moved % 2, moved.clip(0, sizes - 1))

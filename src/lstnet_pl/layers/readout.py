@@ -11,11 +11,11 @@ from lstnet_pl.windows import Windows
 class Readout(nn.Module):
     """A linear map of the GRU's last state, joined by the skip-GRU's states where there is one."""
 
-    def __init__(self, hidden: int, outputs: int, dropout: float, skip_gru: SkipGRU | None) -> None:
+    def __init__(self, hidden: int, outputs: int, dropout: float, dense: type[Linear], skip_gru: SkipGRU | None) -> None:
         super().__init__()
         self.skip_gru = skip_gru
         self.dropout = nn.Dropout(dropout)
-        self.linear = Linear(hidden + (skip_gru.skip * skip_gru.cells.hidden_size if skip_gru else 0), outputs)
+        self.linear = dense(hidden + (skip_gru.skip * skip_gru.cells.hidden_size if skip_gru else 0), outputs)
 
     def forward(self, features: Windows, state: Tensor) -> Tensor:
         if self.skip_gru is not None:
@@ -26,10 +26,10 @@ class Readout(nn.Module):
 class AttentionReadout(nn.Module):
     """A linear map of the GRU's last state, joined by a mean of all its states, weighted by likeness to the last."""
 
-    def __init__(self, hidden: int, outputs: int, dropout: float) -> None:
+    def __init__(self, hidden: int, outputs: int, dropout: float, dense: type[Linear]) -> None:
         super().__init__()
         self.dropout = nn.Dropout(dropout)
-        self.linear = Linear(2 * hidden, outputs)
+        self.linear = dense(2 * hidden, outputs)
 
     def forward(self, states: Tensor) -> Tensor:
         last = states[:, -1:]  # (B, 1, H)

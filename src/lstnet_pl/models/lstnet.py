@@ -7,8 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from lstnet_pl.errors import UserError, require_choice, require_count
+from lstnet_pl.layers.binary import BinaryFilters
 from lstnet_pl.layers.convolution import DenseConv, TemporalConv
 from lstnet_pl.layers.highway import Highway
+from lstnet_pl.layers.linear import Linear
 from lstnet_pl.layers.readout import AttentionReadout, Readout
 from lstnet_pl.layers.recurrent import SkipGRU, WindowGRU
 from lstnet_pl.stages import Runner, Stage, run_stages
@@ -40,6 +42,7 @@ class LSTNet3D(nn.Module):
         candidate: The activation of the GRUs' candidate state, `tanh` or `relu`.
         attention: Attend over the GRU's states, in place of the skip-GRU.
         layers: GRUs stacked on each other.
+        binary: Give the convolution and the readout, which grow with the grid, binary weights. Inputs stay real.
     """
 
     def __init__(
@@ -58,6 +61,7 @@ class LSTNet3D(nn.Module):
         candidate: str = "tanh",
         attention: bool = False,
         layers: int = 1,
+        binary: bool = False,
     ) -> None:
         super().__init__()
         skip = 0 if attention else skip
@@ -72,12 +76,13 @@ class LSTNet3D(nn.Module):
 
         self.grid, self.window, self.output = tuple(grid), window, output
         cells, relu = math.prod(grid), candidate == "relu"
-        sizes = cells, conv_channels, conv_kernel, dropout
+        dense = BinaryFilters if binary else Linear
+        sizes = cells, conv_channels, conv_kernel, dropout, dense
         self.conv = TemporalConv(*sizes) if conv == "temporal" else DenseConv(*sizes, window)
         self.gru = WindowGRU(conv_channels, hidden, layers, relu, every_state=attention)
         skip_gru = SkipGRU(conv_channels, skip_hidden, skip, relu) if skip else None
         self.readout = (
-            AttentionReadout(hidden, cells, dropout) if attention else Readout(hidden, cells, dropout, skip_gru)
+            AttentionReadout(hidden, cells, dropout, dense) if attention else Readout(hidden, cells, dropout, dense, skip_gru)
         )
         self.highway = Highway(highway) if highway else None
         self.runner: Runner = run_stages

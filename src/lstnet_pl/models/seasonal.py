@@ -54,9 +54,9 @@ class SeasonalLSTNet(LSTNet3D):
         sizes = {"conv_channels": conv_channels, "conv_kernel": conv_kernel, "hidden": hidden, "skip_hidden": skip_hidden}
         super().__init__([math.ceil(len(cells) / patch)], window, skip=skip, highway=0, dropout=dropout, **sizes, **lstnet)
         self.horizon, self.periods, self.clocked, self.patch = horizon, sorted(periods), clocked, patch
-        self.readout = Readout(hidden, _CONTEXT, dropout, self.readout.skip_gru)
+        self.readout = Readout(hidden, _CONTEXT, dropout, type(self.readout.linear), self.readout.skip_gru)
         lags = max(min(highway, window), PROFILE_STEPS)
-        self.features = CellFeatures(lags, horizon, 2 * len(periods), covariate_steps, neighbour_table(grid, cells, neighbours))
+        self.features = CellFeatures(lags, horizon, 2 * len(periods), covariate_steps, neighbour_table(grid, cells.numpy(), neighbours))
         phases = 2 * _HARMONICS * len(periods) * clocked
         self.head = LocalHead(self.features.count, len(cells), _CONTEXT, phases, 5 * horizon, local, highway > 0, dropout)
         self.gate = _Gate(context_dropout)

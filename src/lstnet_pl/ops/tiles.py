@@ -64,11 +64,14 @@ def _addresses(context: Any, builder: Any, signature: Any, args: Any) -> list[An
     return [builder.gep(first, [builder.mul(rows, rows.type(row))]) for row in range(ROWS)]
 
 
+def _first_lanes(builder: Any, count: Any) -> Any:
+    lanes = ir.Constant(ir.VectorType(_I32, LANES), list(range(LANES)))
+    return builder.icmp_signed("<", lanes, _repeat(builder, builder.trunc(count, _I32)))
+
+
 def _masked(builder: Any, verb: str, address: Any, count: Any, vector: Any) -> Any:
     """Load or store the first `count` lanes. A load takes its other lanes from `vector`."""
-    lanes = ir.Constant(ir.VectorType(_I32, LANES), list(range(LANES)))
-    mask = builder.icmp_signed("<", lanes, _repeat(builder, builder.trunc(count, _I32)))
-    place = [builder.bitcast(address, _VECTOR.as_pointer()), _I32(4), mask]
+    place = [builder.bitcast(address, _VECTOR.as_pointer()), _I32(4), _first_lanes(builder, count)]
     result, args = (_VECTOR, [*place, vector]) if verb == "load" else (ir.VoidType(), [vector, *place])
     kind = ir.FunctionType(result, [arg.type for arg in args])
     return builder.call(
@@ -151,3 +154,52 @@ _define("fadd", operator.add, operator.iadd)
 _define("fsub", operator.sub)
 _define("fmul", operator.mul)
 _define("fdiv", operator.truediv)
+
+
+_WORDS, _BYTES = ir.VectorType(_I32, LANES), ir.VectorType(ir.IntType(8), 4 * LANES)
+
+
+@intrinsic
+def count_differing(typing: Any, counts: Any, a: Any, b: Any) -> Any:
+    """Take the tiles as bytes, and add to each byte of `counts` the bits in which `a` and `b` differ.
+
+    Bytes are what every vector unit counts best. They overflow after 31 calls, so pass them to `widen` by then.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        count = cgutils.get_or_insert_function(builder.module, ir.FunctionType(_BYTES, [_BYTES]), f"llvm.ctpop.v{4 * LANES}i8")
+        rows = zip(*([builder.bitcast(v, _BYTES) for v in cgutils.unpack_tuple(builder, arg)] for arg in args))
+        sums = (builder.add(sums, builder.call(count, [builder.xor(x, y)])) for sums, x, y in rows)
+        return _join(builder, (builder.bitcast(vector, _VECTOR) for vector in sums))
+
+    return _tile(_tile, _tile, _tile), emit
+
+
+@intrinsic
+def widen(typing: Any, counts: Any) -> Any:
+    """The sum of each lane's four bytes, as a number."""
+
+    def total(builder: Any, vector: Any) -> Any:
+        words = builder.bitcast(vector, _WORDS)
+        for shift, mask in (8, 0x00FF00FF), (16, 0xFFFF):
+            halves = words, builder.lshr(words, _WORDS([shift] * LANES))
+            words = builder.add(*(builder.and_(half, _WORDS([mask] * LANES)) for half in halves))
+        return builder.sitofp(words, _VECTOR)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _join(builder, (total(builder, vector) for vector in cgutils.unpack_tuple(builder, args[0])))
+
+    return _tile(_tile), emit
+
+
+@intrinsic
+def mark_signs(typing: Any, words: Any, at: Any, rows: Any, count: Any, first: Any, value: Any) -> Any:
+    """In each row's 32-bit word, set bit `first + lane` for those of the first `count` lanes that are at least 0."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        for p, vector in zip(_addresses(context, builder, signature, args), cgutils.unpack_tuple(builder, args[5])):
+            signs = builder.and_(builder.fcmp_ordered(">=", vector, _VECTOR(None)), _first_lanes(builder, args[3]))
+            bits = builder.shl(builder.zext(builder.bitcast(signs, ir.IntType(LANES)), _I32), builder.trunc(args[4], _I32))
+            builder.store(builder.or_(builder.load(p), bits), p)
+
+    return types.void(words, types.intp, rows, types.intp, types.intp, _tile), emit

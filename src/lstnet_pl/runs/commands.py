@@ -14,7 +14,7 @@ from lstnet_pl.runs.run import from_checkpoint
 from lstnet_pl.runs.settings import Request, Settings
 
 # They shape the weights or what those mean, so a trained model keeps them.
-_FIXED = "horizon", "window", "periods", "scaling", "non_negative"
+_FIXED = "size", "horizon", "window", "periods", "scaling", "non_negative", "val_share", "test_share"
 
 
 def execute(request: Request) -> None:
@@ -85,9 +85,7 @@ def _anchor(data: Settings, source: Any) -> None:
 def _on_top(request: Request, checkpoint: checkpoints.Checkpoint, fresh: list[str] | None = None) -> Settings:
     stored = checkpoint[checkpoints.ENTRY]["settings"]
     settings = request.over(stored, fresh or [])
-    for key in _FIXED:
+    for key in (*_FIXED, *(["split"] if settings["command"] == "train" else [])):
         if (asked := settings["data"].get(key)) != (trained := stored["data"].get(key)):
             raise UserError(f"data.{key}={asked} differs from the checkpoint's {trained}; drop it, or train anew")
-    if settings["command"] == "train" and settings["data"]["split"] != stored["data"]["split"]:
-        raise UserError(f"data.split={settings['data']['split']} differs from the run's; drop it, or use init_from")
     return settings

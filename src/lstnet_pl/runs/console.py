@@ -31,15 +31,15 @@ def show_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
 
 
 @contextmanager
-def quiet_lightning() -> Iterator[None]:
-    """Hold back Lightning's banners and advice, and leave logging as it was."""
-    loggers = [logging.getLogger(name) for name in ("pytorch_lightning", "lightning_fabric")]
+def quiet(*libraries: str) -> Iterator[None]:
+    """Hold back the banners and advice of libraries, and leave logging as it was."""
+    loggers = [logging.getLogger(name) for name in libraries]
     levels = [logger.level for logger in loggers]
     try:
         for logger in loggers:
-            logger.setLevel(logging.WARNING)
+            logger.setLevel(logging.ERROR)
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="pytorch_lightning")
+            warnings.filterwarnings("ignore", module="|".join(libraries))
             yield
     finally:
         for logger, level in zip(loggers, levels):

@@ -6,7 +6,6 @@ import math
 from typing import Any
 
 import numpy as np
-import pytorch_lightning as pl
 
 from lstnet_pl.data.forecast_data import Batching, ForecastData
 from lstnet_pl.data.splits import split_frames
@@ -31,13 +30,13 @@ class ForecastJob:
 
     def __init__(self, settings: Settings, source: Any, own: networks.Constructor | None, stored: Any = None) -> None:
         make, data = networks.constructor(settings["model"], own), settings["data"]
-        optimisation = Optimisation(**{k: v for k, v in settings["optimizer"].items() if k != "average"})
+        optimisation = Optimisation(**settings["optimizer"])
         known = Problem.from_plain(stored) if stored else None
         self.observations = Observations.read(data, source, known)
         series = self.observations.series
         self.problem = known or Problem.fit(self.observations, settings, make)
         self.changed = series.fingerprint() != self.problem.fingerprint
-        self.model = self.problem.forecaster(settings, make)
+        self.model = self.problem.forecaster(settings["model"], make)
         splits = split_frames(len(series), data["split"])._replace(test=self.problem.test_targets(series, data["split"]))
         train, val, test = (self.observations.examples(self.model, targets) for targets in splits)
         cells, batching = self.problem.scaling["cells"], self._batching(data, settings["seed"])
@@ -47,7 +46,6 @@ class ForecastJob:
         self.data = ForecastData(train, val, test, cells, batching)
         val_windows = min(len(val.origins), batching.epoch_size or len(val.origins))
         self.task = ForecastTask(self.model, optimisation, settings["loss"], val, val_windows)
-        self.details: dict[str, np.ndarray] = {}
 
     def stored(self) -> dict[str, Any]:
         return self.problem.plain()
@@ -58,12 +56,6 @@ class ForecastJob:
         masked = f", {problem.layout.cells - cells:,} cells masked" if cells < problem.layout.cells else ""
         say(f"data: {', '.join(problem.layout.variables)}, {len(series):,} steps{step}, grid {problem.layout.grid}{masked}")
         say(f"periods: {problem.periods or 'none'}  window: {problem.window}  horizon: {problem.horizon}")
-
-    def score(self, trainer: pl.Trainer, split: str) -> dict[str, float]:
-        self.task.tested = getattr(self.data, split)
-        trainer.test(self.task, self.data.in_order(self.task.tested), verbose=False)
-        self.details = self.task.details
-        return {f"{split}/{name}": value for name, value in self.task.scores.items()}
 
     def show(self, metrics: dict[str, float]) -> None:
         columns = [name for name in ("val/rse", "test/rse", "test/rae", "test/corr", "test/mae", "test/rmse") if name in metrics]

@@ -30,10 +30,9 @@ class ForecastRun(Run):
 
     model: Forecaster
 
-    def __init__(self, checkpoint: checkpoints.Checkpoint, path: Path, settings: Settings, make: Constructor, data: Any) -> None:
-        super().__init__(checkpoint, path, settings)
-        self.problem, self._data = Problem.from_plain(checkpoint[checkpoints.ENTRY]["problem"]), data
-        self.model = self.problem.forecaster(settings, make)
+    @cached_property
+    def problem(self) -> Problem:
+        return Problem.from_plain(self.stored)
 
     @property
     def history_needed(self) -> int:
@@ -69,6 +68,15 @@ class ForecastRun(Run):
 
     def predict(self, source: Any, out: PathLike) -> xr.DataArray | xr.Dataset:
         return self.forecast(source, intervals=self.model.calibrated and Path(out).suffix != ".npy", out=out)
+
+    def example(self) -> tuple[Any, ...]:
+        clock = torch.zeros(2, dtype=torch.long) if getattr(self.model.network, "phased", False) else None
+        covariates = [torch.zeros(2, *shape) for shape in self.problem.covariate_shapes.values()]
+        return torch.zeros(2, self.history_needed, *self.model.grid), clock, covariates
+
+    def signature(self) -> dict[str, list[str]]:
+        clock = [] if self.example()[1] is None else ["clock"]
+        return {"input_names": ["history", *clock, *self.problem.covariate_shapes], "output_names": ["forecast"]}
 
     def plots(self) -> dict[str, Any]:
         from lstnet_pl.runs import plots

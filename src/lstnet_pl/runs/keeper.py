@@ -66,8 +66,7 @@ class Keeper(Checkpoint):
         scores = task.epoch_scores
         if not (math.isfinite(scores.get(task.monitor, 0)) and all(p.sum().isfinite() for p in task.parameters())):
             raise UserError(f"the model turned NaN in epoch {trainer.current_epoch + 1}; lower optimizer.lr")
-        now = time.perf_counter()
-        self.history.append({"epoch": trainer.current_epoch, **scores, "seconds": round(now - self.started, 4)})
+        self.history.append({"epoch": trainer.current_epoch, **scores, "seconds": time.perf_counter() - self.started})
         # best.ckpt goes first: killed between the two, a resumed run repeats this epoch and loses nothing.
         improved = self._best(task) == len(self.history) - 1
         trainer.save_checkpoint(self.directory.best if improved else self.directory.last, weights_only=False)
@@ -75,6 +74,7 @@ class Keeper(Checkpoint):
             if improved:
                 with replacing(self.directory.last) as draft:
                     shutil.copyfile(self.directory.best, draft)
+            self.history[-1]["seconds"] = round(time.perf_counter() - self.started, 4)  # Now with the saving.
             self.directory.write_history(self.history)
         trainer.should_stop |= self._out_of_patience(task)
 

@@ -13,7 +13,7 @@ from lstnet_pl.errors import UserError, first_line
 Constructor = Callable[..., nn.Module]
 
 # Stored files name a model by a key of this table, never by anything that could be imported.
-_BUILT_IN = {"lstnet3d": "LSTNet3D", "seasonal": "SeasonalLSTNet"}
+_BUILT_IN = {"lstnet3d": "LSTNet3D", "seasonal": "SeasonalLSTNet", "xnornet": "XNORNet"}
 
 
 def constructor(settings: Mapping[str, Any], own: Constructor | None) -> Constructor:
@@ -31,6 +31,20 @@ def constructor(settings: Mapping[str, Any], own: Constructor | None) -> Constru
             "model= or +experiment=, or with load_run(path, model=TheClass)"
         )
     return getattr(import_module("lstnet_pl"), _BUILT_IN[settings["name"]])
+
+
+def classifier(make: Constructor, settings: Mapping[str, Any], problem: Mapping[str, Any]) -> nn.Module:
+    return build(make, settings, classes=len(problem["classes"]), **{name: problem[name] for name in ("shape", "mean", "deviation")})
+
+
+def whole_model(settings: Mapping[str, Any], problem: dict[str, Any], own: Constructor | None) -> nn.Module:
+    """The module that a stored run describes, with fresh weights."""
+    make = constructor(settings["model"], own)
+    if settings["task"] == "classify":
+        return classifier(make, settings["model"], problem)
+    from lstnet_pl.runs.problem import Problem
+
+    return Problem.from_plain(problem).forecaster(settings["model"], make)
 
 
 def build(make: Constructor, settings: Mapping[str, Any], **facts: Any) -> nn.Module:

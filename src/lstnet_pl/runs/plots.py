@@ -91,6 +91,17 @@ def plot_skill(run: Any, ax: Axes | None = None) -> Axes:
     return ax
 
 
+def plot_confusion(run: Any, ax: Axes | None = None) -> Axes:
+    """How the test images of each class were labelled."""
+    ax, counts = axes(ax), run.details["confusion"]
+    ax.figure.colorbar(ax.imshow(counts / counts.sum(1, keepdims=True).clip(1), cmap="Blues", vmin=0, vmax=1), ax=ax)
+    if len(counts) <= 24:
+        ax.set_xticks(range(len(counts)), run.classes, rotation=45, ha="right", **_TEXT)
+        ax.set_yticks(range(len(counts)), run.classes, **_TEXT)
+    ax.set(xlabel="the model's label", ylabel="true class", title="Share of each class's test images")
+    return ax
+
+
 def _quantity(layout: Any, variable: int) -> str:
     name, attributes = list(layout.variables.items())[variable]
     return f"{name} ({attributes['units']})" if attributes.get("units") else name

@@ -76,7 +76,7 @@ class Problem:
     season: float
     scaling: dict[str, Tensor]
     covariates: Tensor  # (K, 2): their means and deviations
-    covariate_steps: int
+    covariate_shapes: dict[str, list[int]]  # By name: its steps, and 1 or M.
     fingerprint: str
     seen: int  # The frames before this one trained or validated the model,
     landmark: list[int]  # and these are the checksums of the last of them.
@@ -115,7 +115,7 @@ class Problem:
             season=strongest(series, stop, periods),
             scaling=dict(scaling.state_dict()),
             covariates=torch.tensor([c.moments(stop) for c in observations.covariates]).reshape(-1, 2),
-            covariate_steps=sum(covariate.steps for covariate in observations.covariates),
+            covariate_shapes={c.name: list(c.around(np.zeros(1, int), len(layout.variables)).shape[1:]) for c in observations.covariates},
             fingerprint=series.fingerprint(),
             seen=splits.val.stop,
             landmark=series.checksums[: splits.val.stop][-_LANDMARK:].tolist(),
@@ -128,16 +128,16 @@ class Problem:
     def plain(self) -> dict[str, Any]:
         return asdict(self)
 
-    def forecaster(self, settings: Settings, make: networks.Constructor) -> Forecaster:
+    def forecaster(self, model: Settings, make: networks.Constructor) -> Forecaster:
         cells, grid = self.scaling["cells"], self.layout.grid
         if make is SeasonalLSTNet:
             facts = {"grid": grid, "cells": cells, "periods": self.periods, "clocked": self.timeline.clock is not None}
         else:
             facts = {"grid": grid if len(cells) == self.layout.cells else (len(cells),)}
-        facts |= {"window": self.window, "horizon": self.horizon, "covariate_steps": self.covariate_steps}
-        if self.covariate_steps and make is not SeasonalLSTNet:
+        facts |= {"window": self.window, "horizon": self.horizon, "covariate_steps": sum(steps for steps, _ in self.covariate_shapes.values())}
+        if self.covariate_shapes and make is not SeasonalLSTNet:
             raise UserError("this model reads no data.covariates; drop them, or use +experiment=forecast")
-        network = networks.build(make, settings["model"], **facts)
+        network = networks.build(make, model, **facts)
         return Forecaster(network, Scaling(**self.scaling), grid, self.window, self.horizon, self.season, self.covariates)
 
     def require_same_steps(self, timeline: Timeline) -> None:

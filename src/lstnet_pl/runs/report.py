@@ -57,7 +57,7 @@ def write_page(path: Path, title: str, sections: Mapping[str, str]) -> None:
 def write_report(run: Any) -> None:
     plots = run.plots() | {"history": plot_history}
     pictures = [picture(partial(plot, run), run.path / f"{name}.png") for name, plot in plots.items()]
-    origin = run.versions | {"data (SHA-256)": run.fingerprint}
+    origin = run.versions | {"data (SHA-256)": run.stored["fingerprint"]}
     sections = {
         "Scores": summary(run),
         "Plots": "".join(pictures),

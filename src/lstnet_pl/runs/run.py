@@ -14,7 +14,7 @@ from torch import nn
 from lstnet_pl.errors import UserError
 from lstnet_pl.runs import checkpoints
 from lstnet_pl.runs.directory import RunDirectory, read_metrics
-from lstnet_pl.runs.networks import Constructor, constructor
+from lstnet_pl.runs.networks import Constructor, whole_model
 from lstnet_pl.runs.settings import Settings, inert
 
 PathLike = str | os.PathLike[str]
@@ -44,14 +44,17 @@ class Run:
 
     model: nn.Module
 
-    def __init__(self, checkpoint: checkpoints.Checkpoint, path: Path, settings: Settings) -> None:
+    def __init__(self, checkpoint: checkpoints.Checkpoint, path: Path, settings: Settings, own: Constructor | None, data: Any) -> None:
         self.directory = RunDirectory.holding(path)
         self.path = self.directory.path if self.directory else path.parent
         self.checkpoint_path, self.config = path, Config(settings)
         self.metrics = read_metrics(self.directory.metrics) if self.directory else {}
         self.versions: dict[str, str] = checkpoint[checkpoints.ENTRY]["versions"]
-        self.fingerprint: str = checkpoint[checkpoints.ENTRY]["problem"]["fingerprint"]
-        self._history = checkpoint["callbacks"]["Keeper"]["history"]
+        self.stored: dict[str, Any] = checkpoint[checkpoints.ENTRY]["problem"]
+        self._history, self._data = checkpoint["callbacks"]["Keeper"]["history"], data
+        with torch.random.fork_rng(devices=[]):  # Building a network draws weights.
+            self.model = whole_model(settings, self.stored, own).eval()
+        checkpoints.restore(self.model, checkpoint)
 
     @property
     def history(self) -> pd.DataFrame:
@@ -77,7 +80,17 @@ class Run:
         raise NotImplementedError
 
     def export(self, out: PathLike) -> None:
-        """What `command=export` does."""
+        """Write the model as packed bits (.safetensors) or as a graph (.onnx)."""
+        from lstnet_pl.runs.exporting import export
+
+        export(self, Path(out))
+
+    def example(self) -> tuple[Any, ...]:
+        """Arguments that the model takes, for a batch of two."""
+        raise NotImplementedError
+
+    def signature(self) -> dict[str, list[str]]:
+        """The names of an exported graph's inputs and outputs."""
         raise NotImplementedError
 
     def __repr__(self) -> str:
@@ -106,10 +119,6 @@ def from_checkpoint(
     checkpoint: checkpoints.Checkpoint, path: Path, settings: Settings, own: Constructor | None = None, data: Any = None
 ) -> Run:
     from lstnet_pl.runs.forecast_run import ForecastRun
+    from lstnet_pl.runs.image_run import ImageRun
 
-    kind = {"forecast": ForecastRun}[settings["task"]]
-    with torch.random.fork_rng(devices=[]):  # Building a network draws weights.
-        run = kind(checkpoint, path, settings, constructor(settings["model"], own), data)
-    checkpoints.restore(run.model, checkpoint)
-    run.model.eval()
-    return run
+    return {"forecast": ForecastRun, "classify": ImageRun}[settings["task"]](checkpoint, path, settings, own, data)

@@ -18,9 +18,10 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from lstnet_pl.errors import UserError, first_line, require_count
 from lstnet_pl.files import replacing
 from lstnet_pl.runs import checkpoints, networks
-from lstnet_pl.runs.console import quiet_lightning, say
+from lstnet_pl.runs.console import quiet, say
 from lstnet_pl.runs.directory import RunDirectory, write_metrics
 from lstnet_pl.runs.forecast_job import ForecastJob
+from lstnet_pl.runs.image_job import ImageJob
 from lstnet_pl.runs.keeper import Keeper, SafeCheckpointIO
 from lstnet_pl.runs.networks import Constructor
 from lstnet_pl.runs.progress import ProgressBar
@@ -29,7 +30,7 @@ from lstnet_pl.runs.run import load_run
 from lstnet_pl.runs.settings import Settings
 from lstnet_pl.tasks.averaging import AveragedWeights
 
-_JOBS = {"forecast": ForecastJob}
+_JOBS = {"forecast": ForecastJob, "classify": ImageJob}
 _LIBRARIES = "lstnet_pl", "torch", "pytorch-lightning", "numba", "numpy", "xarray"
 
 
@@ -65,10 +66,10 @@ def fit(settings: Settings, directory: RunDirectory, source: Any = None, own: Co
         directory, trainer.optimizers = keeper.directory, []
         trainer.strategy.barrier()
         checkpoints.restore(job.model, checkpoints.load(checkpoints.locate(directory.path)))
-        metrics = job.score(trainer, "val") | job.score(trainer, "test")
+        metrics = _score(job, trainer, "val") | _score(job, trainer, "test")
     if trainer.is_global_zero:
         with replacing(directory.details) as draft:
-            np.savez(draft, **job.details)
+            np.savez(draft, **job.task.details)
         write_metrics(metrics, directory.metrics)
         write_report(load_run(directory.path, model=networks.constructor(settings["model"], own)))
     job.show(metrics)
@@ -84,11 +85,17 @@ def test(settings: Settings, checkpoint: checkpoints.Checkpoint) -> dict[str, fl
         say("the data has changed since training; only what the model has not seen is scored")
     with _lightning():
         trainer = _trainer(settings, [], None)
-        metrics = job.score(trainer, "test")
+        metrics = _score(job, trainer, "test")
     if settings["out"] and trainer.is_global_zero:
         write_metrics(metrics, Path(settings["out"]))
     job.show(metrics)
     return metrics
+
+
+def _score(job: Any, trainer: pl.Trainer, split: str) -> dict[str, float]:
+    job.task.tested = getattr(job.data, split)
+    trainer.test(job.task, job.data.in_order(job.task.tested), verbose=False)
+    return {f"{split}/{name}": value for name, value in job.task.scores.items()}
 
 
 def _trainer(settings: Settings, callbacks: list[Any], folder: Path | None) -> pl.Trainer:
@@ -103,13 +110,23 @@ def _trainer(settings: Settings, callbacks: list[Any], folder: Path | None) -> p
         "enable_progress_bar": False,
         "use_distributed_sampler": False,
     }
-    arguments = {"enable_model_summary": False, "num_sanity_val_steps": 0} | settings["trainer"] | fixed
+    # cuDNN's autotuning picks by the clock, so a deterministic run goes without.
+    usual = {"enable_model_summary": False, "num_sanity_val_steps": 0, "benchmark": not settings["trainer"]["deterministic"]}
+    arguments = usual | settings["trainer"] | fixed
+    if arguments["precision"] == "auto":
+        arguments["precision"] = "bf16-mixed" if folder and _has_bfloat16(arguments["accelerator"]) else "32-true"
     if unknown := arguments.keys() - inspect.signature(pl.Trainer).parameters.keys():
         raise UserError(f"trainer.{unknown.pop()} is not an argument of Lightning's Trainer; check its spelling")
     try:
         return pl.Trainer(**arguments)
     except (MisconfigurationException, ValueError, TypeError) as error:
         raise UserError(f"Lightning refuses the trainer.* settings: {first_line(error)}") from error
+
+
+def _has_bfloat16(accelerator: str) -> bool:
+    if accelerator != "cpu" and torch.cuda.is_available():
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()
 
 
 @contextmanager
@@ -121,7 +138,7 @@ def _lightning() -> Iterator[None]:
     main = threading.current_thread() is threading.main_thread()
     on_interrupt, deterministic = signal.getsignal(signal.SIGINT), torch.are_deterministic_algorithms_enabled()
     try:
-        with quiet_lightning():
+        with quiet("pytorch_lightning", "lightning_fabric"):
             yield
     except SystemExit as error:
         raise KeyboardInterrupt from error

@@ -1,36 +1,17 @@
 """Scoring a forecaster and the baselines on the same targets."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor
-from torchmetrics import Metric
 
 from lstnet_pl.data.batches import Examples
 from lstnet_pl.data.forecast_data import Batch
 from lstnet_pl.models.forecaster import BASELINES, COVERAGES, Forecaster
 from lstnet_pl.tasks.scores import ForecastScores
+from lstnet_pl.tasks.total import Total
 
 _SCORES = "rse", "rae", "corr", "mae", "rmse"
 _TRACED_STEPS = 336
-
-
-class _Total(Metric):
-    """A tensor that adds up over batches and processes."""
-
-    full_state_update = False
-    total: Tensor
-
-    def __init__(self, *shape: int) -> None:
-        super().__init__()
-        self.add_state("total", torch.zeros(shape, dtype=torch.float64), dist_reduce_fx="sum")
-
-    def update(self, values: Tensor, at: Any = ...) -> None:
-        self.total[at] += values.to(self.total)
-
-    def compute(self) -> Tensor:
-        return self.total.cpu()
 
 
 class Evaluation:
@@ -45,11 +26,11 @@ class Evaluation:
             name: ForecastScores(leads, variables, scaling.mean, means if name == "model" else None).to(device)
             for name in ("model", *BASELINES, *(["network"] if model.calibrated else []))
         }
-        self.covered = _Total(leads, len(COVERAGES)).to(device)
+        self.covered = Total(leads, len(COVERAGES)).to(device)
         # The plot follows the liveliest cell through the last targets.
         self.cell = int((scaling.spread * scaling.weight / scaling.scale).argmax())
         self.traced = examples.targets[-_TRACED_STEPS:]
-        self.trace = _Total(len(self.traced), 5 if model.calibrated else 1).to(device)
+        self.trace = Total(len(self.traced), 5 if model.calibrated else 1).to(device)
 
     def update(self, batch: Batch) -> None:
         model, history = self.model, batch.inputs.history

@@ -1,7 +1,5 @@
 """The forecasting LightningModule."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
@@ -32,9 +30,6 @@ class ForecastTask(Task):
         super().__init__(model, optimisation)
         require_choice("loss", loss, ["l1", "l2"])
         self.loss, self.val, self.val_windows = loss, val, val_windows
-        self.tested = val  # The examples that the next test is of.
-        # Metrics sit in a dict, out of reach of the casts and moves that Lightning applies to submodules.
-        self.meters: dict[str, Any] = {}
 
     def training_step(self, batch: Batch) -> Tensor:
         scaled, scaling = self.model.scaled(*batch.inputs), self.model.scaling

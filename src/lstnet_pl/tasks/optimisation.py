@@ -1,7 +1,6 @@
 """Optimisers, schedules and clipping, as every task uses them."""
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +9,9 @@ import torch
 from torch import nn
 
 from lstnet_pl.errors import UserError, require_choice
+from lstnet_pl.layers.binary import constrain, real_weights
+from lstnet_pl.tasks.bop import Bop
+from lstnet_pl.tasks.muon import Muon, hidden_matrices
 
 _WARM_UP = 0.1
 
@@ -23,30 +25,41 @@ def one_cycle(progress: float) -> float:
 
 @dataclass(frozen=True)
 class Optimisation:
-    """The `optimizer.*` settings: Adam, whose weight decay is decoupled as in AdamW and spares biases and norms."""
+    """The `optimizer.*` settings, which conf/config.yaml explains."""
 
+    name: str = "adam"
     lr: float = 1e-3
     weight_decay: float = 0.0
     schedule: str = "constant"
+    average: float = 0.0
+    bop_adaptivity: float = 1e-3
+    bop_threshold: float = 1e-6
 
     def __post_init__(self) -> None:
+        require_choice("optimizer.name", self.name, ["adam", "muon", "bop"])
         require_choice("optimizer.schedule", self.schedule, ["constant", "one_cycle"])
-        for name, value in {"lr": self.lr, "weight_decay": self.weight_decay}.items():
-            if not isinstance(value, int | float) or value < 0:
+        for name, value in vars(self).items():
+            if name not in ("name", "schedule") and not (isinstance(value, int | float) and value >= 0):
                 raise UserError(f"optimizer.{name}={value} is not allowed; give a number of at least 0")
 
-    def groups(self, parameters: Iterable[nn.Parameter]) -> list[dict[str, Any]]:
-        trained = [p for p in parameters if p.requires_grad]
-        return [
-            {"params": [p for p in trained if p.ndim > 1], "weight_decay": self.weight_decay},
-            {"params": [p for p in trained if p.ndim <= 1], "weight_decay": 0.0},
+    def optimizer(self, model: nn.Module, trainer: pl.Trainer) -> torch.optim.Optimizer:
+        """Weight decay is decoupled, as in AdamW, and spares biases and norms."""
+        trained = [p for p in model.parameters() if p.requires_grad]
+        apart = {"adam": [], "muon": hidden_matrices(model), "bop": real_weights(model)}[self.name]
+        rest = [p for p in trained if not any(p is other for other in apart)]
+        groups: list[dict[str, Any]] = [
+            {"params": [p for p in rest if p.ndim > 1], "weight_decay": self.weight_decay},
+            {"params": [p for p in rest if p.ndim <= 1], "weight_decay": 0.0},
         ]
-
-    def adam(self, parameters: Iterable[nn.Parameter], trainer: pl.Trainer) -> torch.optim.Optimizer:
-        groups = self.groups(parameters)
+        if self.name == "bop":
+            if not apart:
+                raise UserError("optimizer.name=bop flips binary weights, and this model has none; use adam")
+            return Bop(groups, apart, self.lr, self.bop_adaptivity, self.bop_threshold)
         # The fused step undoes float16's loss scaling itself, too late for clipping.
-        fused = trainer.precision != "16-mixed" and all(type(p) is nn.Parameter for g in groups for p in g["params"])
-        return torch.optim.AdamW(groups, self.lr, fused=fused)
+        fused = trainer.precision != "16-mixed" and all(type(p) is nn.Parameter for p in trained)
+        optimizer = Muon(groups, apart, self.lr, self.weight_decay, fused) if apart else torch.optim.AdamW(groups, self.lr, fused=fused)
+        constrain(model, optimizer)
+        return optimizer
 
     def scheduled(self, optimizer: torch.optim.Optimizer, trainer: pl.Trainer) -> Any:
         """What `configure_optimizers` returns. The schedule follows the step alone, so a longer resume stretches it."""

@@ -2,6 +2,7 @@
 
 from typing import Any, ClassVar
 
+import numpy as np
 import pytorch_lightning as pl
 import torch
 from torch import Tensor, nn
@@ -21,10 +22,14 @@ class Task(pl.LightningModule):
         self.model, self.optimisation = model, optimisation
         self.epoch_scores: dict[str, float] = {}
         self.scores: dict[str, float] = {}
+        self.details: dict[str, np.ndarray] = {}  # What the plots of a test show.
+        self.tested: Any = None  # The split that the next test is of.
+        # Metrics sit in a dict, out of reach of the casts and moves that Lightning applies to submodules.
+        self.meters: dict[str, Any] = {}
         self._losses: list[float] = []
 
     def configure_optimizers(self) -> Any:
-        return self.optimisation.scheduled(self.optimisation.adam(self.parameters(), self.trainer), self.trainer)
+        return self.optimisation.scheduled(self.optimisation.optimizer(self.model, self.trainer), self.trainer)
 
     def configure_gradient_clipping(self, optimizer: Any, gradient_clip_val: Any = None, gradient_clip_algorithm: Any = None) -> None:
         """Lightning's own clipping refuses a fused optimiser under mixed precision. The norm spans all devices."""
