@@ -13,21 +13,21 @@ init_from: null # start a new run from the weights of another
 out: null # where test, predict and export write
 seed: 0
 
-loss: l2 # or l1
+loss: huber # or l1 or l2
 optimizer:
   name: muon # for the local head, with Adam for the rest; or adam; or bop for binary weights
-  lr: 3e-3
-  weight_decay: 0.1
+  lr: 6e-3
+  weight_decay: 0.3
   schedule: one_cycle # or constant
-  average: 0.1 # validate and save an average of the weights over this last share of the steps; 0 for none
+  average: 0.3 # validate and save an average of the weights over this last share of the steps; 0 for none
   bop_adaptivity: 1e-3
   bop_threshold: 1e-6
 early_stopping:
-  patience: null # epochs without a better validation score before training stops
+  patience: 8 # epochs without a better validation score before training stops
 
 # Arguments of Lightning's Trainer. Add any other with a leading +.
 trainer:
-  max_epochs: 20
+  max_epochs: 16
   max_steps: -1
   max_time: null
   accelerator: auto

@@ -13,6 +13,8 @@ optimizer:
   lr: 3e-3
   weight_decay: 0.0
   average: 0
+early_stopping:
+  patience: null
 trainer:
   max_epochs: 20
   precision: auto

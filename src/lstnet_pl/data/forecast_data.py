@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 import pytorch_lightning as pl
@@ -13,10 +13,17 @@ from lstnet_pl.data.batches import Examples, Inputs, in_order, shuffled
 from lstnet_pl.data.loader import Loader, Share
 
 
-class Batch(NamedTuple):
-    inputs: Inputs
-    truth: Tensor  # (B, L, N)
-    observed: int  # The targets in the whole batch, over all processes.
+class Batch:
+    """No container that Lightning knows, since it would cast and move the history, which spans the whole series."""
+
+    def __init__(self, inputs: Inputs, truth: Tensor, observed: int) -> None:
+        self.inputs = inputs
+        self.truth = truth  # (B, L, N)
+        self.observed = observed  # The targets in the whole batch, over all processes.
+
+    def to(self, device: torch.device, **options: Any) -> "Batch":
+        """The forecaster itself moves the frames that it gathers."""
+        return Batch(self.inputs, self.truth.to(device, **options), self.observed)
 
 
 @dataclass(frozen=True)
@@ -55,10 +62,6 @@ class ForecastData(pl.LightningDataModule):
 
     def in_order(self, examples: Examples, most: int | None = None) -> Loader:
         return self._loader(examples, lambda _: in_order(examples.origins, self.batching.evaluation_size, most))
-
-    def transfer_batch_to_device(self, batch: Batch, device: torch.device, dataloader_idx: int) -> Batch:
-        """The history spans the series, so it stays; the forecaster moves the frames that it gathers."""
-        return batch._replace(truth=batch.truth.to(device))
 
     def _loader(self, examples: Examples, plan: Callable[[int], list[np.ndarray]]) -> Loader:
         def observed(origins: np.ndarray) -> Tensor:

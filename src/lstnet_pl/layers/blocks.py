@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -47,7 +48,11 @@ class Block(nn.Sequential):
     def forward(self, x: Tensor) -> Tensor:
         if not (self.recompute and self.training and torch.is_grad_enabled()):
             return super().forward(x)
-        return checkpoint(super().forward, x, use_reentrant=False, context_fn=lambda: (nullcontext(), self._replaying()))
+        layers = list(self)
+        if isinstance(layers[0], nn.Dropout):  # Its mask could not be drawn again while other threads draw theirs.
+            x = layers.pop(0)(x)
+        options: Any = {"use_reentrant": False, "preserve_rng_state": False}
+        return checkpoint(nn.Sequential(*layers), x, context_fn=lambda: (nullcontext(), self._replaying()), **options)
 
     @contextmanager
     def _replaying(self) -> Iterator[None]:

@@ -49,7 +49,11 @@ class WindowGRU(nn.Module):
         return self.cells.all_weights  # type: ignore[return-value]
 
     def forward(self, x: Windows) -> Tensor:
-        return self.runner(self, x.frames, x.starts, range(x.length))
+        return self.runner(self, x.frames, *self.sequences(x))
+
+    def sequences(self, x: Windows) -> tuple[Tensor, range]:
+        """Sequence b reads the frames `starts[b] + t` for each t in the range."""
+        return x.starts, range(x.length)
 
 
 class SkipGRU(WindowGRU):
@@ -63,7 +67,12 @@ class SkipGRU(WindowGRU):
         self.skip = skip
 
     def forward(self, x: Windows) -> Tensor:
-        cycles = (x.length - 1) // self.skip  # As published, the first step of a window is never read.
         ends = x.last(self.skip).positions()
-        states = self.runner(self, x.frames, ends.frames, range(-(cycles - 1) * self.skip, 1, self.skip))
-        return ends.over(states).dense().flatten(1)
+        return ends.over(self.runner(self, x.frames, ends.frames, self._steps(x))).dense().flatten(1)
+
+    def sequences(self, x: Windows) -> tuple[Tensor, range]:
+        return x.last(self.skip).positions().frames, self._steps(x)
+
+    def _steps(self, x: Windows) -> range:
+        cycles = (x.length - 1) // self.skip  # As published, the first step of a window is never read.
+        return range(-(cycles - 1) * self.skip, 1, self.skip)

@@ -78,15 +78,18 @@ class Forecaster(nn.Module):
             forecast = masked.index_copy_(-1, self.scaling.cells, forecast)
         return forecast.unflatten(-1, self.grid)
 
-    def scaled(self, history: Windows | Tensor, clock: Tensor | None = None, covariates: Sequence[Tensor] = ()) -> Tensor:
-        """The network's own answer, (B, L, Q, N), which training fits. Bounds are distances from the forecast."""
+    def scaled(self, history: Windows | Tensor, clock: Tensor | None = None, covariates: Sequence[Tensor] = (), loop: int = 0) -> Tensor:
+        """The network's own answer, (B, L, Q, N), which training fits. Bounds are distances from the forecast.
+
+        `loop` is `History`'s, and for training alone.
+        """
         raw = Windows.of(history)
         if raw.length < self.window or raw.frames.shape[1:] not in (self.grid, (math.prod(self.grid),)):
             given, needed = (raw.length, *raw.frames.shape[1:]), (self.window, *self.grid)
             raise UserError(f"got a history of shape {given}; give at least {needed}")
-        past = History(raw, self.history_needed, self.scaling)
+        past = History(raw, self.history_needed, self.scaling, loop)
         if isinstance(self.network, SeasonalLSTNet):
-            return self.network.read(past, clock, self._standardised(covariates))
+            return self.network(*self.network.gather(past, clock, self._standardised(covariates)))
         x = past.recent(self.window)
         if not isinstance(self.network, LSTNet3D):
             cells = x.frames.shape[1]
@@ -105,7 +108,7 @@ class Forecaster(nn.Module):
             return self.scaling.restore(scaled)
         point = (torch.cat([scaled[:, :, :1], baselines], dim=2) * self.blend[..., None]).sum(2, keepdim=True)
         inner = scaled[:, :, 1:3] * self.stretch[:, :1, None]
-        outer = torch.maximum(inner, scaled[:, :, 3:] * self.stretch[:, 1:, None])
+        outer = torch.maximum(inner, scaled[:, :, 3:5] * self.stretch[:, 1:, None])
         sides = scaled.new_tensor([[-1.0], [1.0]])
         forecast = torch.cat([point, point + sides * inner, point + sides * outer], dim=2)
         return torch.maximum(self.scaling.restore(forecast), self.scaling.least)

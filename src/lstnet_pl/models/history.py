@@ -23,14 +23,19 @@ def profile_reach(period: float) -> int:
 
 
 class History:
-    """Scaled views of raw windows. Only the frames asked for are gathered, so the windows may span a whole series."""
+    """Scaled views of raw windows. Only the frames asked for are gathered, so the windows may span a whole series.
 
-    def __init__(self, raw: Windows | Tensor, length: int, scaling: Scaling) -> None:
+    Early in a series a profile has few cycles, and would teach a network to distrust it. So in training alone, the first
+    `loop` frames, all of the training split, form a ring: a cycle from before frame 0 is taken from their far end,
+    unless it would land on a target or before it.
+    """
+
+    def __init__(self, raw: Windows | Tensor, length: int, scaling: Scaling, loop: int = 0) -> None:
         raw = Windows.of(raw)
         raw = raw.over(raw.frames.flatten(1))
         if raw.length < length:  # What lies before a window is not part of it.
             raw = Windows.of(F.pad(raw.dense(), (0, 0, length - raw.length, 0), value=math.nan))
-        self.raw, self.scaling = raw, scaling
+        self.raw, self.scaling, self.loop = raw, scaling, loop
 
     def recent(self, length: int) -> Windows:
         """The last `length` frames of each window, with no gaps, over (F, N)."""
@@ -44,7 +49,7 @@ class History:
             frames = frames.where(frames == frames, (self.scaling.mean - self.scaling.offset) / self.scaling.scale)
         return Windows(frames, read.starts.to(frames.device), read.length).last(length)
 
-    def profile(self, period: float, offsets: Sequence[int], cycles: int = CYCLES) -> Tensor:
+    def profile(self, period: float, offsets: Sequence[int], cycles: int = CYCLES, decay: float = DECAY, dropout: float = 0) -> Tensor:
         """A weighted mean of the last values at the phase of each offset from the origin, (B, offsets, N).
 
         It reads frames before the offset's own, and at or before the origin. It is NaN where they are all missing.
@@ -52,7 +57,12 @@ class History:
         skipped = torch.tensor([max(0, math.ceil((offset - 0.499) / period) - 1) for offset in offsets])
         lags = ((skipped[:, None] + torch.arange(1, cycles + 1)).double() * period).round().long()
         numbers = self.raw.ends[:, None, None] + (torch.tensor(offsets)[:, None] - lags).to(self.raw.starts.device)
-        means = observed_mean(self.raw.frames, numbers.flatten(0, 1), DECAY ** torch.arange(cycles))
+        if self.loop:
+            later = numbers + self.loop
+            numbers = later.where((numbers < 0) & (later > self.raw.ends[:, None, None] + max(offsets)), numbers)
+        if dropout:
+            numbers = numbers.where(torch.rand(len(numbers), 1, cycles, device=numbers.device) >= dropout, -1)
+        means = observed_mean(self.raw.frames, numbers.flatten(0, 1), decay ** torch.arange(cycles))
         return self.scaling(means).unflatten(0, (-1, len(offsets)))
 
     def _positions(self, length: int) -> Windows:

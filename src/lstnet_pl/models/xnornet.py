@@ -86,13 +86,14 @@ class XNORNet(nn.Module):
         stem = nn.Conv2d(shape[0], *first.arguments(), bias=False)
         self.blocks = nn.ModuleDict({"stem": Block(save_memory, normalise=normalise, conv=stem, pool=_pool(first))})
         for number, (before, conv) in enumerate(zip(convs, others), start=1):
-            self.blocks[f"block{number}"] = Block(save_memory, **self._layers(before.channels, conv), pool=_pool(conv))
+            layers = self._layers(before.channels, conv)
+            self.blocks[f"block{number}"] = Block(save_memory, dropout=_dropout(conv.dropout), **layers, pool=_pool(conv))
         self.blocks["head"] = Block(
             norm=nn.BatchNorm2d(convs[-1].channels),
             relu=nn.ReLU(),
             average=nn.AdaptiveAvgPool2d(1) if average else None,
             flatten=nn.Flatten(),
-            dropout=nn.Dropout(dropout) if dropout else None,
+            dropout=_dropout(dropout),
             linear=nn.Linear(convs[-1].channels * (1 if average else height * width), classes),
         )
         for layer in self.modules():
@@ -111,7 +112,6 @@ class XNORNet(nn.Module):
     def _layers(self, inputs: int, conv: _Conv) -> dict[str, Any]:
         options: Any = {} if self.mode == "float" else {"mode": self.mode, "input_scaling": self.input_scaling}
         layers: dict[str, Any] = {
-            "dropout": nn.Dropout(conv.dropout) if conv.dropout else None,
             "norm": nn.BatchNorm2d(inputs),
             "relu": None if self.mode == "xnor" else nn.ReLU(),
             "conv": (BinaryConv2d if options else nn.Conv2d)(inputs, *conv.arguments(), bias=False, **options),
@@ -123,6 +123,10 @@ class XNORNet(nn.Module):
             conv=nn.Conv2d(inputs, conv.channels, 1, bias=False) if inputs != conv.channels else None,
         )
         return {"shortcut": Shortcut(Block(**layers, rescale=nn.BatchNorm2d(conv.channels)), around)}
+
+
+def _dropout(share: float) -> nn.Module | None:
+    return nn.Dropout(share) if share else None
 
 
 def _pool(conv: _Conv) -> nn.Module | None:

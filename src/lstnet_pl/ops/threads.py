@@ -5,11 +5,11 @@ it, or after a fork.
 """
 
 import ctypes
+import itertools
 import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from itertools import pairwise
 from typing import Any, TypeVar
 
 import torch
@@ -24,10 +24,43 @@ inlined: Callable[[Callable[..., Any]], Callable[..., Any]] = njit(forceinline=T
 _LEAST_SHARE = 1 << 20
 
 # After each operation torch's OpenMP threads spin for a while, and would take the cores from a pool of our own. So
-# kernels run on those very threads wherever torch's OpenMP has GNU's entry point.
-_run_on_team = None if sys.platform == "win32" else getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+# work runs on those very threads wherever torch's OpenMP has GNU's entry point.
+_openmp = None if sys.platform == "win32" else ctypes.CDLL(torch._C.__file__)
+_HAS_TEAM = hasattr(_openmp, "GOMP_parallel")
 _TeamTask = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _pool = ThreadPoolExecutor(thread_name_prefix="lstnet_pl-kernel")
+
+
+class _Place(threading.local):
+    on_team = False
+
+
+_place = _Place()
+
+
+def on_team(work: Callable[[int], T], count: int) -> list[T] | None:
+    """Call `work(0)` to `work(count - 1)` at once, each on one of torch's threads, or give None if there are too few.
+
+    Within `work`, torch and the kernels use that one thread.
+    """
+    if _openmp is None or not _HAS_TEAM or _place.on_team or count > torch.get_num_threads():
+        return None
+    numbers, results, errors = itertools.count(), {}, []
+
+    def member(_: object) -> None:
+        try:
+            _place.on_team = True
+            if _openmp.omp_get_num_threads() >= count and (number := next(numbers)) < count:
+                results[number] = work(number)
+        except BaseException as error:  # ctypes would print it and carry on.
+            errors.append(error)
+        finally:
+            _place.on_team = False
+
+    _openmp.GOMP_parallel(_TeamTask(member), None, torch.get_num_threads(), 0)
+    if errors:
+        raise errors[0]
+    return [results[number] for number in range(count)] if results else None
 
 
 def over_ranges(work: Callable[[int, int], T], count: int, cost: int) -> list[T]:
@@ -35,29 +68,11 @@ def over_ranges(work: Callable[[int, int], T], count: int, cost: int) -> list[T]
 
     `cost` is the number of multiply-adds in the whole job. `work` should do little but call a kernel.
     """
-    parts = max(1, min(torch.get_num_threads(), count, cost // _LEAST_SHARE))
-    if parts == 1:
+    parts = 1 if _place.on_team else min(torch.get_num_threads(), count, cost // _LEAST_SHARE)
+    if parts <= 1:
         return [work(0, count)]
-    ranges = list(pairwise(count * part // parts for part in range(parts + 1)))
-    if _run_on_team is None:
-        return list(_pool.map(work, *zip(*ranges)))
 
-    waiting, lock = list(enumerate(ranges)), threading.Lock()
-    results: list[Any] = [None] * parts
-    errors: list[BaseException] = []
+    def part(number: int) -> T:
+        return work(count * number // parts, count * (number + 1) // parts)
 
-    def drain(_: object) -> None:
-        try:
-            while True:
-                with lock:
-                    if not waiting:
-                        return
-                    part, bounds = waiting.pop()
-                results[part] = work(*bounds)
-        except BaseException as error:  # ctypes would print it and carry on.
-            errors.append(error)
-
-    _run_on_team(_TeamTask(drain), None, torch.get_num_threads(), 0)
-    if errors:
-        raise errors[0]
-    return results
+    return on_team(part, parts) or list(_pool.map(part, range(parts)))

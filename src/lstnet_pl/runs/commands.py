@@ -1,6 +1,6 @@
 """Carrying out a request. Each command imports only what it needs."""
 
-import os
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from lstnet_pl.runs import checkpoints
 from lstnet_pl.runs.console import say
 from lstnet_pl.runs.directory import RunDirectory
 from lstnet_pl.runs.networks import Constructor
+from lstnet_pl.runs.ranks import across_ranks, launched
 from lstnet_pl.runs.run import from_checkpoint
 from lstnet_pl.runs.settings import Request, Settings
 
@@ -36,7 +37,7 @@ def execute(request: Request) -> None:
 
         if settings["out"] and not settings["out"].endswith(".json"):
             raise UserError(f"out={settings['out']} will hold the metrics; end it in .json")
-        training.test(settings, checkpoint)
+        across_ranks(settings, partial(training.test, settings, checkpoint))
         return
     if not settings["out"]:
         raise UserError(f"command={command} needs somewhere to write; add out=FILE")
@@ -60,14 +61,14 @@ def train(request: Request, source: Any = None, own: Constructor | None = None) 
             raise UserError(f"ckpt_path={path} resumes a run in its own directory; to start a new one use init_from")
     else:
         directory = RunDirectory(request.run_dir.resolve()) if request.run_dir else RunDirectory.fresh(settings["name"])
-        if int(os.environ.get("WORLD_SIZE", 1)) == 1:  # Of several processes, the first may have claimed it by now.
+        if not launched():  # Of several processes, the first may have claimed it by now.
             directory.require_unused()
         if settings["data"]["path"] is None and settings["data"]["name"] is None and source is None:
             raise UserError("there is no data; give data.path=FILE, or try +experiment=plume (--help lists the others)")
     _anchor(settings["data"], source)
     from lstnet_pl.runs import training
 
-    return training.fit(settings, directory, source, own)
+    return across_ranks(settings, partial(training.fit, settings, directory, source, own))
 
 
 def _anchor(data: Settings, source: Any) -> None:

@@ -41,14 +41,14 @@ def quoted(text: str) -> str:
 
 
 def tidied(overrides: Sequence[str]) -> list[str]:
-    """Quote the paths that Hydra's grammar would trip on, and let overrides reach any setting of a checkpoint."""
+    """Quote the paths that Hydra's grammar would trip on, and let overrides reach any stage, or setting of a checkpoint."""
     on_checkpoint = any(re.match(r"\+*ckpt_path=(?!null$)", override) for override in overrides)
     tidy = []
     for override in overrides:
         key, equals, value = override.partition("=")
         if key in _PATH_KEYS and not _parses(override):
             value = quoted(value)
-        if on_checkpoint and re.match(r"(?!hydra\.)\w+\.", key):
+        if key.startswith("strategy.placement.") or (on_checkpoint and re.match(r"(?!hydra\.)\w+\.", key)):
             key = f"++{key}"
         tidy.append(key + equals + value)
     return tidy

@@ -28,6 +28,7 @@ from lstnet_pl.runs.progress import ProgressBar
 from lstnet_pl.runs.report import write_report
 from lstnet_pl.runs.run import load_run
 from lstnet_pl.runs.settings import Settings
+from lstnet_pl.runs.trainers import make_trainer, tamed_lightning
 from lstnet_pl.tasks.averaging import AveragedWeights
 
 _JOBS = {"forecast": ForecastJob, "classify": ImageJob}
@@ -56,16 +57,16 @@ def fit(settings: Settings, directory: RunDirectory, source: Any = None, own: Co
     entry = {"format": checkpoints.FORMAT, "settings": settings, "problem": job.stored()}
     entry["versions"] = {name: version(name) for name in _LIBRARIES}
     keeper = Keeper(directory, entry, patience, bool(resumed))
-    callbacks = [keeper, *(instantiate(callback) for callback in settings["callbacks"].values())]
+    callbacks: list[pl.Callback] = [keeper]
     callbacks += [ProgressBar()] if settings["trainer"]["enable_progress_bar"] else []
     callbacks += [AveragedWeights(span)] if (span := settings["optimizer"]["average"]) else []
-    with _lightning():
-        trainer = _trainer(settings, callbacks, directory.path)
+    with tamed_lightning():
+        trainer = make_trainer(settings, callbacks, directory.path)
         job.describe()
         trainer.fit(job.task, datamodule=job.data, ckpt_path=resumed, weights_only=True)
         directory, trainer.optimizers = keeper.directory, []
-        trainer.strategy.barrier()
-        checkpoints.restore(job.model, checkpoints.load(checkpoints.locate(directory.path)))
+        best = checkpoints.load(checkpoints.locate(directory.path))["state_dict"] if trainer.is_global_zero else None
+        job.task.load_state_dict(trainer.strategy.broadcast(best))
         metrics = _score(job, trainer, "val") | _score(job, trainer, "test")
     if trainer.is_global_zero:
         with replacing(directory.details) as draft:
@@ -83,8 +84,8 @@ def test(settings: Settings, checkpoint: checkpoints.Checkpoint) -> dict[str, fl
     checkpoints.restore(job.model, checkpoint)
     if job.changed:
         say("the data has changed since training; only what the model has not seen is scored")
-    with _lightning():
-        trainer = _trainer(settings, [], None)
+    with tamed_lightning():
+        trainer = make_trainer(settings, [], None)
         metrics = _score(job, trainer, "test")
     if settings["out"] and trainer.is_global_zero:
         write_metrics(metrics, Path(settings["out"]))
@@ -96,53 +97,3 @@ def _score(job: Any, trainer: pl.Trainer, split: str) -> dict[str, float]:
     job.task.tested = getattr(job.data, split)
     trainer.test(job.task, job.data.in_order(job.task.tested), verbose=False)
     return {f"{split}/{name}": value for name, value in job.task.scores.items()}
-
-
-def _trainer(settings: Settings, callbacks: list[Any], folder: Path | None) -> pl.Trainer:
-    logged = folder is not None and "_target_" in settings["logger"]
-    place = {"save_dir": str(folder)} if settings["logger"].get("save_dir", "") is None else {}
-    fixed = {
-        "callbacks": callbacks,
-        "logger": logged and instantiate(settings["logger"], **place),
-        "plugins": [SafeCheckpointIO()],
-        "default_root_dir": folder,
-        "enable_checkpointing": any(isinstance(callback, Keeper) for callback in callbacks),
-        "enable_progress_bar": False,
-        "use_distributed_sampler": False,
-    }
-    # cuDNN's autotuning picks by the clock, so a deterministic run goes without.
-    usual = {"enable_model_summary": False, "num_sanity_val_steps": 0, "benchmark": not settings["trainer"]["deterministic"]}
-    arguments = usual | settings["trainer"] | fixed
-    if arguments["precision"] == "auto":
-        arguments["precision"] = "bf16-mixed" if folder and _has_bfloat16(arguments["accelerator"]) else "32-true"
-    if unknown := arguments.keys() - inspect.signature(pl.Trainer).parameters.keys():
-        raise UserError(f"trainer.{unknown.pop()} is not an argument of Lightning's Trainer; check its spelling")
-    try:
-        return pl.Trainer(**arguments)
-    except (MisconfigurationException, ValueError, TypeError) as error:
-        raise UserError(f"Lightning refuses the trainer.* settings: {first_line(error)}") from error
-
-
-def _has_bfloat16(accelerator: str) -> bool:
-    if accelerator != "cpu" and torch.cuda.is_available():
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported()
-
-
-@contextmanager
-def _lightning() -> Iterator[None]:
-    """Make Lightning safe to call from a program.
-
-    It answers Ctrl-C by exiting and ignoring the signal from then on, and SIGTERM by exiting with success.
-    """
-    main = threading.current_thread() is threading.main_thread()
-    on_interrupt, deterministic = signal.getsignal(signal.SIGINT), torch.are_deterministic_algorithms_enabled()
-    try:
-        with quiet("pytorch_lightning", "lightning_fabric"):
-            yield
-    except SystemExit as error:
-        raise KeyboardInterrupt from error
-    finally:
-        torch.use_deterministic_algorithms(deterministic)
-        if main and on_interrupt is not None:
-            signal.signal(signal.SIGINT, on_interrupt)

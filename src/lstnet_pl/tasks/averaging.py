@@ -28,6 +28,7 @@ class AveragedWeights(pl.Callback):
         if trainer.global_step > self.step:
             self.step = trainer.global_step
             weights: list[Tensor] = list(task.parameters())
+            self.averages = [average.to(weight) for average, weight in zip(self.averages, weights)]  # A stage may move.
             torch._foreach_lerp_(self.averages, weights, min(1.0, 1 / (self.span * self.step)))
 
     def on_validation_start(self, trainer: pl.Trainer, task: pl.LightningModule) -> None:

@@ -36,11 +36,11 @@ class Calibration(Metric):
         offset, scale, weight, least = (x[cells, None] for x in (scaling.offset, scaling.scale, scaling.weight, scaling.least))
         y = (truth[rows, :, cells] - offset) / scale
         facts = torch.stack([y, weight.expand_as(y), ((least - offset) / scale).expand_as(y)], dim=2)
-        self.kept.append(torch.cat([facts, scaled[rows, :, :, cells], baselines[rows, :, :, cells]], dim=2).cpu())
+        self.kept.append(torch.cat([facts, scaled[rows, :, :, cells], baselines[rows, :, :, cells]], dim=2))
 
     def compute(self) -> tuple[Tensor, Tensor]:
         """The blend (L, 3) and the stretch (L, 2)."""
-        blends, stretches = zip(*(_fit(lead) for lead in dim_zero_cat(self.kept).double().numpy().transpose(1, 2, 0)))
+        blends, stretches = zip(*(_fit(lead) for lead in dim_zero_cat(self.kept).cpu().double().numpy().transpose(1, 2, 0)))
         return torch.tensor(np.array(blends)), torch.tensor(stretches)
 
 

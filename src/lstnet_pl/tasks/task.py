@@ -28,6 +28,11 @@ class Task(pl.LightningModule):
         self.meters: dict[str, Any] = {}
         self._losses: list[float] = []
 
+    @property
+    def network(self) -> nn.Module:
+        """The part that holds the weights, and whose arguments can be cut along the batch."""
+        return getattr(self.model, "network", self.model)
+
     def configure_optimizers(self) -> Any:
         return self.optimisation.scheduled(self.optimisation.optimizer(self.model, self.trainer), self.trainer)
 

@@ -1,0 +1,4 @@
+name: replicate
+devices: null # by default every GPU
+output_device: null # by default the first
+dim: 0

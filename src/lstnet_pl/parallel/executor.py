@@ -1,0 +1,64 @@
+"""The timestep executor: it runs a step graph over many steps, forward and backward, on several streams."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
+
+from lstnet_pl.errors import UserError, require_count
+from lstnet_pl.parallel.backends import CudaStreams, Threads
+from lstnet_pl.parallel.plan import Task
+from lstnet_pl.parallel.step_graph import Op, Slot, StepGraph, plan
+from lstnet_pl.parallel.tape import Call, Program
+
+
+class Executor:
+    """Runs on CUDA streams where the data lies on a GPU, and otherwise on threads."""
+
+    def __init__(self, max_streams: int | None = None, max_parallel_timesteps: int | None = None) -> None:
+        self.limits = max_streams, max_parallel_timesteps
+        for name, limit in zip(("max_streams", "max_parallel_timesteps"), self.limits):
+            require_count(name, 1 if limit is None else limit)
+        self._backends: dict[torch.device, Any] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_backends": {}}
+
+    def __call__(
+        self, graph: StepGraph, inputs: Mapping[str, Sequence[Any]], outputs: Sequence[str], initial: Mapping[str, Any] | None = None
+    ) -> list[list[Any]]:
+        """Each of `outputs` at every step.
+
+        `inputs` have a value per step. `initial` has what `previous` finds at step 0, which is otherwise None.
+        An op's gradient reaches its reads, and its function's `parameters()` where it has them, as a module does.
+        """
+        steps, initial = min(map(len, inputs.values())), initial or {}
+        values: dict[Hashable, Any] = {Slot(name, step): x for name, xs in inputs.items() for step, x in enumerate(xs)}
+        calls = {}
+        for op in graph.launched:
+            parameters = list(getattr(op.function, "parameters", tuple)())
+            for step in range(steps):
+                reads = [graph.slot(read, step) for read in op.reads]
+                if unknown := [name for name, _ in reads if name not in graph.writers and name not in inputs]:
+                    raise UserError(f"{op.name} reads {unknown[0]}, which nothing writes; add it to the inputs")
+                values |= {slot: initial.get(slot.name) for slot in reads if slot.step < 0}
+                calls[Task(op.name, step)] = Call(partial(_results, op), reads, [Slot(n, step) for n in op.writes], parameters)
+        plans = (plan(graph, steps, *self.limits, reverse=reverse) for reverse in (False, True))
+        program = Program(calls, *plans, backend=self._backend(tree_leaves([xs[:1] for xs in inputs.values()])))  # type: ignore[misc]
+        results = program(values, [graph.slot(name, step) for name in outputs for step in range(steps)])
+        return [results[number * steps : (number + 1) * steps] for number in range(len(outputs))]
+
+    def _backend(self, leaves: list[Any]) -> Any:
+        gpus = {leaf.device for leaf in leaves if isinstance(leaf, Tensor) and leaf.is_cuda}
+        if len(gpus) > 1:
+            raise UserError(f"the inputs lie on {sorted(map(str, gpus))}, and streams belong to one GPU; move them")
+        device = next(iter(gpus), torch.device("cpu"))
+        return self._backends.setdefault(device, (CudaStreams if device.type == "cuda" else Threads)([device]))
+
+
+def _results(op: Op, *arguments: Any) -> Sequence[Any]:
+    result = op.function(*arguments)  # type: ignore[misc]
+    return [result] if len(op.writes) == 1 else result

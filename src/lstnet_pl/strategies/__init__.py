@@ -1,0 +1,1 @@
+"""Lightning strategies: thin adapters over `lstnet_pl.parallel`. They work in any `Trainer`."""
