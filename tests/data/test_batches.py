@@ -5,9 +5,9 @@ from lstnet_pl.data.batches import shuffled
 from lstnet_pl.data.splits import split_frames
 
 
-@pytest.mark.parametrize(("run", "spacing"), [(1, 1), (1, 3), (16, 1), (8, 5)])
-def test_an_epoch_holds_each_origin_once_in_full_batches(run, spacing):
-    first, second = (shuffled(range(7, 500), 32, run, spacing, np.random.default_rng(seed)) for seed in (0, 1))
+@pytest.mark.parametrize("run", [1, 5, 16])
+def test_an_epoch_holds_each_origin_once_in_full_batches(run):
+    first, second = (shuffled(range(7, 500), 32, run, np.random.default_rng(seed)) for seed in (0, 1))
     assert sorted(np.concatenate(first)) == list(range(7, 500))
     assert [len(batch) for batch in first] == [32] * 15 + [13]
     assert not np.array_equal(first[0], second[0])

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from PIL import Image
 
 from lstnet_pl import train
 from lstnet_pl.runs.cli import main
@@ -25,6 +26,21 @@ def field():
     wave = np.sin(2 * np.pi * np.arange(240)[:, None, None] / 24 - 0.5 * np.arange(4)) * np.arange(2, 5)[:, None]
     values = 280 + wave + 0.2 * np.random.default_rng(0).standard_normal(wave.shape)
     return xr.DataArray(values.astype(np.float32), coords, name="temp", attrs={"units": "K"})
+
+
+@pytest.fixture
+def pictures(tmp_path):
+    """Dark and light pictures of mixed sizes and kinds, among stray files."""
+    rng = np.random.default_rng(0)
+    for name, level in {"=dark": 40, "light": 200}.items():
+        (folder := tmp_path / "pictures" / name).mkdir(parents=True)
+        for number in range(21):
+            mode, suffix = [("RGB", "JPG"), ("L", "png"), ("RGBA", "png"), ("P", "gif")][number % 4]
+            pixels = rng.integers(level - 30, level + 30, (*rng.integers(9, 40, 2), 3), np.uint8)
+            Image.fromarray(pixels).convert(mode).save(folder / f"{number}.{suffix}")
+        for stray in ("Thumbs.db", "._0.JPG", "../notes.txt"):
+            (folder / stray).write_text("no picture")
+    return tmp_path / "pictures"
 
 
 @pytest.fixture

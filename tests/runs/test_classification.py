@@ -20,21 +20,6 @@ TINY = "model.blocks=[{channels:8,pool:2},{channels:16,pool:2},{channels:16,shor
 
 
 @pytest.fixture
-def pictures(tmp_path):
-    """Dark and light pictures of mixed sizes and kinds, among stray files."""
-    rng = np.random.default_rng(0)
-    for name, level in {"=dark": 40, "light": 200}.items():
-        (folder := tmp_path / "pictures" / name).mkdir(parents=True)
-        for number in range(21):
-            mode, suffix = [("RGB", "JPG"), ("L", "png"), ("RGBA", "png"), ("P", "gif")][number % 4]
-            pixels = rng.integers(level - 30, level + 30, (*rng.integers(9, 40, 2), 3), np.uint8)
-            Image.fromarray(pixels).convert(mode).save(folder / f"{number}.{suffix}")
-        for stray in ("Thumbs.db", "._0.JPG", "../notes.txt"):
-            (folder / stray).write_text("no picture")
-    return tmp_path / "pictures"
-
-
-@pytest.fixture
 def classify(fit, pictures):
     return lambda *overrides, **arguments: fit(pictures, *overrides, kind="classify", **arguments)
 

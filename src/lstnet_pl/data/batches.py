@@ -16,6 +16,9 @@ from lstnet_pl.data.covariates import Covariate
 from lstnet_pl.data.series import Series
 from lstnet_pl.windows import Windows
 
+# Steps between the windows of a run. They still share most of their frames, but are not near copies, which learn worse.
+_SPACING = 3
+
 
 class Inputs(NamedTuple):
     """The arguments of a `Forecaster`."""
@@ -63,14 +66,11 @@ def in_order(origins: range, batch_size: int, most: int | None = None) -> list[n
     return np.split(every, range(batch_size, len(every), batch_size))
 
 
-def shuffled(origins: range, batch_size: int, run: int, spacing: int, rng: np.random.Generator) -> list[np.ndarray]:
-    """One epoch, with each origin once. A batch is made of runs of `run` origins that lie `spacing` steps apart.
-
-    The windows of a run share most of their frames, and the spacing keeps them from being near copies.
-    """
-    every, span = np.arange(origins.start, origins.stop), run * spacing
+def shuffled(origins: range, batch_size: int, run: int, rng: np.random.Generator) -> list[np.ndarray]:
+    """One epoch, with each origin once. A batch is made of runs of `run` origins that lie close together."""
+    every, span = np.arange(origins.start, origins.stop), run * _SPACING
     place = np.arange(len(every)) + rng.integers(span)
-    runs = place // span * spacing + place % spacing
-    ranks = rng.permutation(math.ceil((len(every) + span) / span) * spacing)
+    runs = place // span * _SPACING + place % _SPACING
+    ranks = rng.permutation(math.ceil((len(every) + span) / span) * _SPACING)
     order = every[np.argsort(ranks[runs], kind="stable")]
     return np.split(order, range(batch_size, len(order), batch_size))

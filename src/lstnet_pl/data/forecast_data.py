@@ -31,7 +31,6 @@ class Batching:
     size: int  # Windows per training step, over all processes.
     evaluation_size: int
     run: int
-    spacing: int
     earliest: int  # The first origin that has enough history to train on.
     epoch_size: int | None  # The most windows in a training epoch, and in the validation after it.
     seed: int
@@ -50,7 +49,7 @@ class ForecastData(pl.LightningDataModule):
 
         def plan(epoch: int) -> list[np.ndarray]:
             rng = np.random.default_rng([batching.seed, epoch])
-            return shuffled(origins, batching.size, batching.run, batching.spacing, rng)[:steps]
+            return shuffled(origins, batching.size, batching.run, rng)[:steps]
 
         return self._loader(self.train, plan)
 

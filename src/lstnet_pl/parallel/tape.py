@@ -84,18 +84,11 @@ class _Run:
                 readers[key].add(task)  # type: ignore[arg-type]
 
         def run(task: Task) -> None:
-            call, arguments, read = self.program.calls[task], [], []
-            for key in call.reads:
-                leaves, spec = tree_flatten(self.values[key])
-                _used_here(leaves)
-                for number, leaf in enumerate(leaves):
-                    if self.taped and _has_grad(leaf):
-                        leaves[number] = leaf.detach().requires_grad_()
-                        read.append(((key, number), leaves[number]))
-                        leaves[number] = _Alias.apply(leaves[number])
-                arguments.append(tree_unflatten(leaves, spec))
+            call = self.program.calls[task]
+            read: list[tuple[Hashable, Tensor]] = []
             with torch.set_grad_enabled(self.taped), _labelled(task, "forward"):
-                self.values.update(zip(call.writes, call.function(*arguments), strict=True))
+                results = call.function(*(self._argument(key, read) for key in call.reads))
+            self.values.update(zip(call.writes, results, strict=True))
             if self.taped:
                 self.graphs[task] = read, [((key, n), leaf) for key in call.writes for n, leaf in _differentiable(self.values[key])]
             for key in call.reads:
@@ -107,6 +100,16 @@ class _Run:
         results = [self.values[key] for key in self.outputs]
         _used_here(tree_leaves(results))
         return results
+
+    def _argument(self, key: Hashable, read: list[tuple[Hashable, Tensor]]) -> Any:
+        """A value, cut from the graph that made it. The cuts are added to `read`."""
+        leaves, spec = tree_flatten(self.values[key])
+        _used_here(leaves)
+        for number, leaf in enumerate(leaves):
+            if self.taped and _has_grad(leaf):
+                read.append(((key, number), leaf.detach().requires_grad_()))
+                leaves[number] = _Alias.apply(read[-1][1])
+        return tree_unflatten(leaves, spec)
 
     def backward(self, arriving: Mapping[Hashable, Tensor], retain: bool) -> list[Tensor | None]:
         # Each stream adds into sums of its own, and they are added up in a fixed order: no race, and the same bits.

@@ -88,4 +88,4 @@ class ForecastJob:
         require_count("data.run_length", data["run_length"])
         # The default network copes with missing history, so a short series need not lose its first window.
         earliest = min(model.window - 1, 3) if model.calibrated else model.window - 1
-        return Batching(size, evaluation_size(model), data["run_length"], int(__import__("os").environ.get("SP",3)), earliest, epoch_size, seed)
+        return Batching(size, evaluation_size(model), data["run_length"], earliest, epoch_size, seed)

@@ -58,7 +58,7 @@ def across_ranks(settings: Settings, call: Callable[[], Any]) -> Any:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "WORLD_SIZE": count, "LOCAL_WORLD_SIZE": count, "GROUP_RANK": 0}
-    shared |= {"TORCHELASTIC_RUN_ID": "lstnet_pl", "OMP_NUM_THREADS": max(1, torch.get_num_threads() // count)}
+    shared |= {"TORCHELASTIC_RUN_ID": "lstnet_pl",  "OMP_NUM_THREADS": max(1, torch.get_num_threads() // count)}
     shared["PYTHONPATH"] = os.pathsep.join(sys.path)
     with TemporaryDirectory() as name:
         folder, ranks = Path(name), []
