@@ -22,7 +22,9 @@ def parity(hidden=32, epochs=15):
                 loop = PlainLoop(values, hidden, highway, seed)
                 plain.append(min(loop.epoch()[1] for _ in range(epochs)))
                 sizes = f"model.hidden={hidden}", f"model.conv_channels={hidden}", f"model.highway={highway}"
-                with trained("+experiment=paper", *sizes, f"trainer.max_epochs={epochs}", f"seed={seed}", data=values) as run:
+                with trained(
+                    "+experiment=paper", *sizes, f"trainer.max_epochs={epochs}", f"seed={seed}", data=values
+                ) as run:
                     ours.append(run.metrics["val/rse"])
             row(name, highway, statistics.mean(plain), statistics.mean(ours), sum(ours) / sum(plain))
 

@@ -36,7 +36,17 @@ def plain_epoch(loop):
 
 
 def main(names):
-    header("Data", "Hidden", "Threads", "Plain epoch, s", "`torch.compile`, s", "Ours, s", "Ratio", "Backtest ratio", "Start-up, s")
+    header(
+        "Data",
+        "Hidden",
+        "Threads",
+        "Plain epoch, s",
+        "`torch.compile`, s",
+        "Ours, s",
+        "Ratio",
+        "Backtest ratio",
+        "Start-up, s",
+    )
     for threads in (1, 2):
         torch.set_num_threads(threads)
         grids = []

@@ -4,6 +4,8 @@ defaults:
   - model: seasonal
   - strategy: auto
   - logger: none
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
 
 name: run # the folder under runs/
 task: forecast
@@ -50,3 +52,6 @@ hydra:
     dir: multirun/${now:%Y-%m-%d_%H-%M-%S}
     subdir: "" # jobs are known by their settings, not their numbers
   output_subdir: null
+  callbacks:
+    folder:
+      _target_: lstnet_pl.runs.sweeps.SweepFolder

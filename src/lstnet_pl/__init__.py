@@ -28,6 +28,7 @@ _HOMES = {
     "constrain": "layers.binary",
     "load_packed": "runs.packed_files",
     "load_run": "runs.run",
+    "load_sweep": "runs.leaderboard",
     "pack": "models.packing",
     "save_packed": "runs.packed_files",
     "summary": "models.summary",

@@ -28,7 +28,9 @@ def test_a_file_is_downloaded_once(server, tmp_path):
     assert fetch("set/a.txt", f"{server}/gone.txt", CHECKSUM) == tmp_path / "cache/set/a.txt"
 
 
-@pytest.mark.parametrize(("name", "checksum", "message"), [("gone.txt", CHECKSUM, "cannot download"), ("a.txt", "0" * 64, "hash")])
+@pytest.mark.parametrize(
+    ("name", "checksum", "message"), [("gone.txt", CHECKSUM, "cannot download"), ("a.txt", "0" * 64, "hash")]
+)
 def test_a_failed_download_names_the_remedy_and_leaves_nothing(server, tmp_path, name, checksum, message):
     with pytest.raises(UserError, match=f"{message}.* put .*a.txt"):
         fetch("a.txt", f"{server}/{name}", checksum)

@@ -9,7 +9,14 @@ from lstnet_pl.data.sources import read_series
 
 @pytest.mark.parametrize(
     ("step", "frames", "periods"),
-    [("h", 446, [24]), ("30min", 2592, [48, 336]), ("D", 2000, [7, 365.2425]), ("MS", 32, [12]), ("YS", 99, []), ("h", 40, [])],
+    [
+        ("h", 446, [24]),
+        ("30min", 2592, [48, 336]),
+        ("D", 2000, [7, 365.2425]),
+        ("MS", 32, [12]),
+        ("YS", 99, []),
+        ("h", 40, []),
+    ],
 )
 def test_the_calendar_gives_the_periods_that_fit(step, frames, periods):
     series = read_series(pd.Series(np.zeros(frames), pd.date_range("1990-01-01", periods=frames, freq=step)))

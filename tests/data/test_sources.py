@@ -81,7 +81,9 @@ def test_an_irregular_axis_is_refused_until_resampled():
     series = pd.Series(np.arange(8.0), pd.Timestamp("2020-01-01") + pd.to_timedelta(minutes, "min"))
     with pytest.raises(UserError, match="irregular.* data.resample"):
         read_series(series)
-    assert_array_equal(read_series(series, reading=Reading(resample="1h")).values.ravel(), [0, 1.5, 3, 4, 5.5, np.nan, 7])
+    assert_array_equal(
+        read_series(series, reading=Reading(resample="1h")).values.ravel(), [0, 1.5, 3, 4, 5.5, np.nan, 7]
+    )
 
 
 def test_a_mistyped_year_is_refused_before_anything_is_allocated(field):

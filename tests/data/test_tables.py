@@ -98,7 +98,9 @@ def test_stations_with_coordinates_are_one_dimension(tmp_path):
 
 @pytest.mark.parametrize("start", ["2021-03-27", "2021-10-30"])
 def test_local_time_runs_evenly_across_a_clock_change(tmp_path, start):
-    table = pd.DataFrame({"a": np.arange(72.0)}, pd.date_range(start, periods=72, freq="h", tz="Europe/Paris", name="t"))
+    table = pd.DataFrame(
+        {"a": np.arange(72.0)}, pd.date_range(start, periods=72, freq="h", tz="Europe/Paris", name="t")
+    )
     assert_array_equal(read(tmp_path, table.to_csv()).values, table)
     assert_array_equal(read(tmp_path, table.tz_localize(None).to_csv(), timezone="Europe/Paris").values, table)
     daily = table.set_axis(pd.date_range(start, periods=72, tz="Europe/Paris", name="t"))

@@ -33,7 +33,14 @@ def random_case(seed, **options):
     def pair(*choices):
         return rng.choice(choices), rng.choice(choices)
 
-    sizes = CHANNELS[seed % 7] * groups, rng.choice(CHANNELS) * groups, pair(1, 2, 3, 5), pair(1, 1, 2), pair(0, 1, 3), pair(1, 1, 2)
+    sizes = (
+        CHANNELS[seed % 7] * groups,
+        rng.choice(CHANNELS) * groups,
+        pair(1, 2, 3, 5),
+        pair(1, 1, 2),
+        pair(0, 1, 3),
+        pair(1, 1, 2),
+    )
     layer = BinaryConv2d(*sizes, groups, **{"bias": seed % 2 == 0} | options)
     x = torch.randn(rng.choice([1, 3]), layer.in_channels, 9 + rng.randrange(4), 20)
     x[x.abs() < 0.2] *= 0  # 0 and -0
@@ -65,11 +72,15 @@ def test_outputs_and_gradients_follow_the_paper(seed, options):
 
 
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
-@pytest.mark.parametrize("options", [{"padding": "same"}, {"padding": "valid"}, {"padding": 1, "padding_mode": "reflect"}])
+@pytest.mark.parametrize(
+    "options", [{"padding": "same"}, {"padding": "valid"}, {"padding": 1, "padding_mode": "reflect"}]
+)
 def test_every_kind_of_padding_matches_torch(options):
     layer, x = BinaryConv2d(5, 4, (2, 3), **options), torch.randn(2, 5, 6, 7)
     twin = nn.Conv2d(5, 4, (2, 3), **options)
-    twin.load_state_dict({"weight": signed(layer.weight) * layer.weight.abs().mean((1, 2, 3), keepdim=True), "bias": layer.bias})
+    twin.load_state_dict(
+        {"weight": signed(layer.weight) * layer.weight.abs().mean((1, 2, 3), keepdim=True), "bias": layer.bias}
+    )
     assert_close(layer(x), twin(signed(x)))
     assert_close(pack(layer)(x), twin(signed(x)))
 
@@ -78,7 +89,9 @@ def test_every_kind_of_padding_matches_torch(options):
 @pytest.mark.parametrize("shape", [(65,), (1, 65), (2, 3, 65)])
 def test_a_dense_layer_takes_any_leading_shape(mode, shape):
     layer, x = BinaryLinear(65, 7, mode=mode), torch.randn(shape)
-    expected = F.linear(signed(x) if mode == "xnor" else x, signed(layer.weight) * layer.weight.abs().mean(1, keepdim=True), layer.bias)
+    expected = F.linear(
+        signed(x) if mode == "xnor" else x, signed(layer.weight) * layer.weight.abs().mean(1, keepdim=True), layer.bias
+    )
     assert_close(layer(x), expected)
     assert_close(pack(layer)(x), expected)
 
@@ -108,7 +121,15 @@ def test_constrain_centres_and_clamps_all_but_a_single_channel():
 
 
 def test_a_binarized_network_learns_in_a_plain_loop():
-    own = nn.Sequential(nn.Linear(2, 64), nn.BatchNorm1d(64), nn.ReLU(), nn.Linear(64, 64), nn.BatchNorm1d(64), nn.ReLU(), nn.Linear(64, 2))
+    own = nn.Sequential(
+        nn.Linear(2, 64),
+        nn.BatchNorm1d(64),
+        nn.ReLU(),
+        nn.Linear(64, 64),
+        nn.BatchNorm1d(64),
+        nn.ReLU(),
+        nn.Linear(64, 2),
+    )
     net, x = binarize(own), torch.randn(512, 2)
     assert [type(net[i]) for i in (0, 2, 3, 5, 6)] == [nn.Linear, nn.Identity, BinaryLinear, nn.ReLU, nn.Linear]
     assert (type(own[3]), type(binarize(own, keep=["3"])[0])) == (nn.Linear, BinaryLinear)

@@ -43,7 +43,9 @@ def test_thresholds_stand_for_pooling_and_batch_norm_of_any_sign(seed):
 
 
 def test_activations_stay_bits_between_layers():
-    dense = nn.Sequential(BinaryLinear(9, 70), nn.BatchNorm1d(70), nn.Dropout(), BinaryLinear(70, 33), BinaryLinear(33, 4))
+    dense = nn.Sequential(
+        BinaryLinear(9, 70), nn.BatchNorm1d(70), nn.Dropout(), BinaryLinear(70, 33), BinaryLinear(33, 4)
+    )
     net, x = unsettled(dense), torch.randn(5, 9)
     fast = pack(net)
     assert_close(fast(x), net(x))

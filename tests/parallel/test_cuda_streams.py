@@ -99,5 +99,7 @@ def test_any_legal_order_forks_joins_and_reads_the_right_values(seed):
 def test_the_stand_in_notices_missing_waits():
     rng = random.Random(0)
     cases = [(graph, plan(graph, 8, 3)) for graph in (random_graph(rng) for _ in range(20))]
-    lax = [(graph, [x._replace(waits=()) for x in launches]) for graph, launches in cases if any(x.waits for x in launches)]
+    lax = [
+        (graph, [x._replace(waits=()) for x in launches]) for graph, launches in cases if any(x.waits for x in launches)
+    ]
     assert sum(bool(stale_reads(*case, rng)) for case in lax) > 0.8 * len(lax) > 0

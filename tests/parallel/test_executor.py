@@ -22,11 +22,15 @@ def with_gradients(outputs, sources):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("streams", [1, 2, 3, 8])
 @pytest.mark.parametrize("layers", [1, 2, 3, 4])
-@pytest.mark.parametrize(("kind", "dtype"), [(nn.GRU, torch.float64), (nn.LSTM, torch.float64), (nn.GRU, torch.float32)])
+@pytest.mark.parametrize(
+    ("kind", "dtype"), [(nn.GRU, torch.float64), (nn.LSTM, torch.float64), (nn.GRU, torch.float32)]
+)
 def test_a_stack_matches_torch(kind, dtype, layers, streams, device):
     torch.set_num_threads(2)
     rnn = kind(5, 7, layers, batch_first=True).to(device, dtype)
-    x, h, c = (torch.randn(s, dtype=dtype, device=device, requires_grad=True) for s in [(3, 29, 5), *[(layers, 3, 7)] * 2])
+    x, h, c = (
+        torch.randn(s, dtype=dtype, device=device, requires_grad=True) for s in [(3, 29, 5), *[(layers, 3, 7)] * 2]
+    )
     lstm, sources = kind is nn.LSTM, [x, h, *rnn.parameters()]
     y, last = rnn(x, (h, c) if lstm else h)
     ours, states = Stack(rnn, streams, chunk=3)(x, list(zip(h, c)) if lstm else list(h))
@@ -57,7 +61,9 @@ def test_a_cell_of_ones_own_overlaps_and_shared_weights_add_up_the_same_every_ti
 
 
 def test_links_and_initial_values_reach_the_ops():
-    graph = StepGraph([link("before", previous("sum")), Op("add", lambda x, total: x + total, ["x", "before"], ["sum"])])
+    graph = StepGraph(
+        [link("before", previous("sum")), Op("add", lambda x, total: x + total, ["x", "before"], ["sum"])]
+    )
     assert Executor(2)(graph, {"x": [1, 2, 3]}, ["sum", "before"], {"sum": 10}) == [[11, 13, 16], [10, 11, 13]]
     assert Executor(2)(graph, {"x": []}, ["sum"]) == [[]]
 
@@ -84,7 +90,10 @@ def test_an_op_that_raises_ends_the_run_with_that_error_and_leaves_no_thread(str
             return y, (count or 0) + 1
 
     torch.set_num_threads(2)
-    stack, before = Stack([Stepwise(nn.GRUCell(2, 2)), Breaks(), Stepwise(nn.GRUCell(2, 2))], streams, chunk=1), threading.active_count()
+    stack, before = (
+        Stack([Stepwise(nn.GRUCell(2, 2)), Breaks(), Stepwise(nn.GRUCell(2, 2))], streams, chunk=1),
+        threading.active_count(),
+    )
     with pytest.raises(ZeroDivisionError, match="the cell broke"):
         stack(torch.randn(1, 9, 2))[0].sum().backward()
     assert (threading.active_count(), torch.get_num_threads()) == (before, 2)
@@ -92,10 +101,14 @@ def test_an_op_that_raises_ends_the_run_with_that_error_and_leaves_no_thread(str
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("chunk", [None, 1, 7])
-@pytest.mark.parametrize("options", [{}, {"layers": 3, "candidate": "relu"}, {"attention": True, "layers": 2}, {"skip": 0}])
+@pytest.mark.parametrize(
+    "options", [{}, {"layers": 3, "candidate": "relu"}, {"attention": True, "layers": 2}, {"skip": 0}]
+)
 def test_lstnet_on_streams_matches_itself(options, chunk, device):
     torch.set_num_threads(2)
-    net = LSTNet3D((3,), 70, **{"conv_channels": 4, "hidden": 5, "skip": 9, "dropout": 0} | options).to(device, torch.float64)
+    net = LSTNet3D((3,), 70, **{"conv_channels": 4, "hidden": 5, "skip": 9, "dropout": 0} | options).to(
+        device, torch.float64
+    )
     x = Windows(torch.randn(90, 3, dtype=torch.float64, device=device), torch.tensor([0, 3, 20], device=device), 70)
     expected = with_gradients([net(x)], list(net.parameters()))
     net.runner = StreamRunner(Executor(3), chunk)
@@ -105,6 +118,8 @@ def test_lstnet_on_streams_matches_itself(options, chunk, device):
 def test_a_trace_shows_each_launch_on_its_streams_thread(tmp_path):
     with traced(tmp_path / "trace.json"):
         Stack(nn.GRU(2, 2, 2), 2, chunk=2)(torch.randn(1, 4, 2))[0].sum().backward()
-    threads = {event["name"]: event["tid"] for event in json.loads((tmp_path / "trace.json").read_text())["traceEvents"]}
+    threads = {
+        event["name"]: event["tid"] for event in json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    }
     assert threads["forward layer 1 0"] == threads["forward layer 2 0"] != threads["forward layer 1 1"]
     assert "backward layer 2 1" in threads

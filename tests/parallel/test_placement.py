@@ -72,7 +72,10 @@ def test_the_simulation_objects_when_a_transfer_is_taken_out(how, monkeypatch):
 
 @pytest.mark.parametrize(
     ("options", "indices"),
-    [({"devices": CPUS}, [0, 1, 2, 2]), ({"devices": ["cpu:0"], "placement": {"gru": "cpu:5", "highway": "cpu:0"}}, [0, 5, 5, 0])],
+    [
+        ({"devices": CPUS}, [0, 1, 2, 2]),
+        ({"devices": ["cpu:0"], "placement": {"gru": "cpu:5", "highway": "cpu:0"}}, [0, 5, 5, 0]),
+    ],
 )
 def test_each_stage_lies_on_its_own_device_alone(options, indices):
     net, lines = case("temporal")[0], []
@@ -80,13 +83,17 @@ def test_each_stage_lies_on_its_own_device_alone(options, indices):
         Pipeline(**options, report=lines.append).apply(net)
     assert [{p.device.index for p in stage.module.parameters()} for stage in net.stages] == [{i} for i in indices]
     assert lines[0].startswith("cpu:0: conv")
-    assert sum(int(line.split("(")[1].split()[0].replace(",", "")) for line in lines) == sum(p.nbytes for p in net.parameters())
+    assert sum(int(line.split("(")[1].split()[0].replace(",", "")) for line in lines) == sum(
+        p.nbytes for p in net.parameters()
+    )
 
 
 def test_one_micro_batch_matches_with_batch_norm_in_training():
     net, arguments = case("xnor")
     twin = copy.deepcopy(net.train())
-    assert_close(train(spread(net, "pipeline", CPUS, micro_batches=1), arguments), train(twin, arguments), rtol=1e-9, atol=1e-9)
+    assert_close(
+        train(spread(net, "pipeline", CPUS, micro_batches=1), arguments), train(twin, arguments), rtol=1e-9, atol=1e-9
+    )
     assert_close(net.state_dict(), twin.state_dict())
 
 
@@ -110,14 +117,20 @@ def test_stages_overlap_forward_and_backward():
 
 
 def test_balancing_makes_the_slowest_device_as_quick_as_can_be_and_changes_no_result():
-    assert (balanced([5, 1, 1, 3], 2), balanced([1, 1, 1, 9], 2), balanced([2, 2], 3)) == ([0, 1, 1, 1], [0, 0, 0, 1], [0, 1])
+    assert (balanced([5, 1, 1, 3], 2), balanced([1, 1, 1, 9], 2), balanced([2, 2], 3)) == (
+        [0, 1, 1, 1],
+        [0, 0, 0, 1],
+        [0, 1],
+    )
     net, arguments = case("temporal")
     expected = train(copy.deepcopy(net), arguments)
     with SimulatedDevices():
         assert_close(train(spread(net, "pipeline", CPUS[:2], balance=True), arguments, "cpu:0"), expected)
 
 
-@pytest.mark.parametrize(("options", "message"), [({"placement": {"cnv": "cpu"}}, "cnv .* conv"), ({"devices": ["cuda:99"]}, "cuda:99")])
+@pytest.mark.parametrize(
+    ("options", "message"), [({"placement": {"cnv": "cpu"}}, "cnv .* conv"), ({"devices": ["cuda:99"]}, "cuda:99")]
+)
 def test_an_unknown_stage_or_device_is_refused(options, message):
     with pytest.raises(UserError, match=message):
         Pipeline(**options).apply(case("temporal")[0])
@@ -125,7 +138,10 @@ def test_an_unknown_stage_or_device_is_refused(options, message):
 
 @pytest.mark.parametrize("how", ["pipeline", "replicas"])
 def test_dropout_follows_the_seed_and_differs_between_parts(how):
-    net, x = spread(LSTNet3D((3,), 10, **SIZES | {"dropout": 0.5}, highway=2), how, CPUS), torch.randn(1, 10, 3).expand(6, -1, -1)
+    net, x = (
+        spread(LSTNet3D((3,), 10, **SIZES | {"dropout": 0.5}, highway=2), how, CPUS),
+        torch.randn(1, 10, 3).expand(6, -1, -1),
+    )
     results = [torch.manual_seed(seed) and net(x) for seed in [1] * 9 + [2]]
     assert [torch.equal(y, results[0]) for y in results] == [True] * 9 + [False]
     assert len(results[0].unique(dim=0)) == 6
@@ -138,7 +154,11 @@ class Flow(nn.Module):
 
     def forward(self, inputs, factor=1):
         casts = torch.is_autocast_enabled("cpu"), torch.is_grad_enabled()
-        return {"y": factor * (inputs["x"][0] + self.shift), "state": torch.tensor([casts]), "total": inputs["x"][1].sum()}
+        return {
+            "y": factor * (inputs["x"][0] + self.shift),
+            "state": torch.tensor([casts]),
+            "total": inputs["x"][1].sum(),
+        }
 
     def inverse(self, y):
         return y - self.shift, torch.tensor([[threading.get_ident()]])
@@ -151,7 +171,11 @@ def test_the_wrapper_scatters_containers_and_forwards_attributes_and_thread_stat
     flow, x = Replicated(Flow(), CPUS[:2]), torch.arange(3.0)
     with torch.no_grad(), torch.autocast("cpu"):
         result = flow({"x": [x, x]}, factor=2)
-    assert {key: value.tolist() for key, value in result.items()} == {"y": [2, 4, 6], "state": [[True, False]] * 2, "total": [1, 2]}
+    assert {key: value.tolist() for key, value in result.items()} == {
+        "y": [2, 4, 6],
+        "state": [[True, False]] * 2,
+        "total": [1, 2],
+    }
     assert flow.kind == "additive"
 
 
@@ -174,7 +198,11 @@ def test_a_wrapped_child_leaves_no_trace_in_the_state_dict():
 
 
 def test_running_statistics_count_every_replica_by_its_size():
-    one, several, x = nn.BatchNorm1d(2), Replicated(nn.BatchNorm1d(2), CPUS), torch.randn(8, 2) + torch.arange(8)[:, None]
+    one, several, x = (
+        nn.BatchNorm1d(2),
+        Replicated(nn.BatchNorm1d(2), CPUS),
+        torch.randn(8, 2) + torch.arange(8)[:, None],
+    )
     one(x), several(x)
     assert_close(several.running_mean, one.running_mean)
     assert several.num_batches_tracked == 1

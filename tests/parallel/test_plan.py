@@ -18,8 +18,12 @@ def op(name, *reads, device=None):
 CAFFE2_GETS_WRONG = {
     "an op that depends on itself": StepGraph([op("a", "x"), op("b", "a", previous("b"))]),
     "a buffer that a later step reuses": StepGraph([op("a", "x"), op("b", "a"), op("c", "b")], buffers={"a": 1}),
-    "several recurrent consumers": StepGraph([op("b", previous("a")), op("c", previous("a")), op("a", "x"), op("d", Read("a", 2))]),
-    "a recurrence through links": StepGraph([link("l", previous("a")), link("m", "l"), op("b", "x"), op("a", "m"), op("c", "a")]),
+    "several recurrent consumers": StepGraph(
+        [op("b", previous("a")), op("c", previous("a")), op("a", "x"), op("d", Read("a", 2))]
+    ),
+    "a recurrence through links": StepGraph(
+        [link("l", previous("a")), link("m", "l"), op("b", "x"), op("a", "m"), op("c", "a")]
+    ),
 }
 
 
@@ -27,7 +31,9 @@ def check(graph, steps, streams, reverse):
     launches = plan(graph, steps, streams, reverse=reverse)
     assert len(launches) == steps * sum(op.function is not None for op in graph.ops)
     assert not hazards(graph, launches, reverse)
-    assert {launch.task for launch in launches if launch.records} == {task for launch in launches for task in launch.waits}
+    assert {launch.task for launch in launches if launch.records} == {
+        task for launch in launches for task in launch.waits
+    }
     for number, launch in enumerate(launches):
         for task in launch.waits:
             lax = launch._replace(waits=tuple(other for other in launch.waits if other != task))
@@ -50,7 +56,9 @@ def test_the_hard_cases_get_their_waits(case, reverse):
 
 @pytest.mark.parametrize(("limits", "streams"), [((3, None), 3), ((None, 2), 2), ((4, 3), 3), ((None, None), 6)])
 def test_steps_go_round_robin_within_both_limits(limits, streams):
-    assert all(launch.stream == launch.task.step % streams for launch in plan(StepGraph(stack_ops([print] * 2)), 6, *limits))
+    assert all(
+        launch.stream == launch.task.step % streams for launch in plan(StepGraph(stack_ops([print] * 2)), 6, *limits)
+    )
 
 
 def test_a_stack_runs_as_a_wavefront_and_one_layer_on_one_stream():

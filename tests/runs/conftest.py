@@ -22,7 +22,11 @@ MODELS = {
 @pytest.fixture
 def field():
     """Ten days of hourly temperatures: a daily wave that travels east, with noise."""
-    coords = {"time": pd.date_range("2021-03-01", periods=240, freq="h"), "lat": [52.0, 51.0, 50.0], "lon": [0.0, 1, 2, 3]}
+    coords = {
+        "time": pd.date_range("2021-03-01", periods=240, freq="h"),
+        "lat": [52.0, 51.0, 50.0],
+        "lon": [0.0, 1, 2, 3],
+    }
     wave = np.sin(2 * np.pi * np.arange(240)[:, None, None] / 24 - 0.5 * np.arange(4)) * np.arange(2, 5)[:, None]
     values = 280 + wave + 0.2 * np.random.default_rng(0).standard_normal(wave.shape)
     return xr.DataArray(values.astype(np.float32), coords, name="temp", attrs={"units": "K"})

@@ -37,7 +37,14 @@ def weights(path):
 def test_a_run_directory_holds_what_the_design_lists(fit, field):
     run = fit(field)
     names = {str(path.relative_to(run.path)) for path in run.path.rglob("*") if path.is_file()}
-    listed = {"config.yaml", "metrics.json", "history.csv", "checkpoints/best.ckpt", "checkpoints/last.ckpt", "report.html"}
+    listed = {
+        "config.yaml",
+        "metrics.json",
+        "history.csv",
+        "checkpoints/best.ckpt",
+        "checkpoints/last.ckpt",
+        "report.html",
+    }
     assert names == listed | {"details.npz", "forecast.png", "error_map.png", "skill.png", "history.png"}
     assert load_run(run.path).metrics == json.loads((run.path / "metrics.json").read_text())
     assert (list(run.history["epoch"]), run.config.data.horizon) == ([0, 1], 2)

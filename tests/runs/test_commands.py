@@ -61,11 +61,16 @@ def test_a_bad_setting_gets_one_line_before_anything_is_written(cli, arguments, 
 def test_testing_a_checkpoint_repeats_the_scores_and_alters_nothing(run, cli):
     before = files()
     assert cli("command=test", f"ckpt_path={run.directory.best}", "out=scores.json")[0] == 0
-    assert json.loads(Path("scores.json").read_text()) == {k: v for k, v in run.metrics.items() if k.startswith("test/")}
+    assert json.loads(Path("scores.json").read_text()) == {
+        k: v for k, v in run.metrics.items() if k.startswith("test/")
+    }
     assert {path: time for path, time in files().items() if path.name != "scores.json"} == before
 
 
-@pytest.mark.parametrize(("dated", "cut", "steps"), [(True, slice(200), 8), (True, slice(100, 200), 8), (False, slice(200), 8), (False, slice(100, 200), 8)])
+@pytest.mark.parametrize(
+    ("dated", "cut", "steps"),
+    [(True, slice(200), 8), (True, slice(100, 200), 8), (False, slice(200), 8), (False, slice(100, 200), 8)],
+)
 def test_a_changed_file_is_named_and_only_unseen_targets_are_scored(fit, field, cli, dated, cut, steps):
     def save(field):
         field.to_netcdf("a.nc") if dated else np.save("a.npy", field.values)
@@ -89,7 +94,9 @@ def test_predict_needs_only_the_checkpoint_and_recent_history(run, field, cli, o
     assert list(expected.time.values) == list(pd.date_range("2021-03-11", periods=2, freq="h"))
     assert expected.temp.units == "K"
     if out == "f.csv":
-        xr.testing.assert_allclose(pd.read_csv(out, index_col=[0, 1, 2], parse_dates=[0]).to_xarray().reindex_like(expected), expected)
+        xr.testing.assert_allclose(
+            pd.read_csv(out, index_col=[0, 1, 2], parse_dates=[0]).to_xarray().reindex_like(expected), expected
+        )
     elif out == "f.npy":
         assert_allclose(np.load(out), expected.temp)
     elif out == "f.npz":

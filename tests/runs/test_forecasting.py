@@ -23,7 +23,9 @@ def test_scores_are_exact_over_the_observed_targets(fit, field, kind):
         return np.sqrt(((forecast - truth) ** 2).sum() / ((truth - truth.mean()) ** 2).sum())
 
     past = [field.shift(time=24 * cycle)[192:] for cycle in range(1, 9)]
-    seasonal = sum(0.8**k * x.fillna(0) for k, x in enumerate(past)) / sum(0.8**k * x.notnull() for k, x in enumerate(past))
+    seasonal = sum(0.8**k * x.fillna(0) for k, x in enumerate(past)) / sum(
+        0.8**k * x.notnull() for k, x in enumerate(past)
+    )
     last = field.copy(data=pd.DataFrame(field.values.reshape(240, -1)).ffill().to_numpy().reshape(field.shape))
     expected = {
         "rse": rse(forecast),
@@ -36,7 +38,9 @@ def test_scores_are_exact_over_the_observed_targets(fit, field, kind):
         "targets": 48 * 11 - 3,
         "left_out": 48 + 3,
     }
-    assert {name: run.metrics[f"test/{name}"] for name in expected} == pytest.approx({k: float(v) for k, v in expected.items()}, rel=1e-4)
+    assert {name: run.metrics[f"test/{name}"] for name in expected} == pytest.approx(
+        {k: float(v) for k, v in expected.items()}, rel=1e-4
+    )
     assert forecast[:, 0, 0].isnull().all()
     assert int(forecast.isnull().sum()) == 48
 
@@ -54,7 +58,9 @@ class LastPlusThree(nn.Module):
 
 def test_a_ramp_shows_that_the_horizon_counts_from_the_last_frame(tmp_path):
     ramp = np.arange(100.0)[:, None]
-    run = train("data.horizon=3", "data.window=5", "trainer.max_epochs=1", data=ramp, model=LastPlusThree, run_dir=tmp_path)
+    run = train(
+        "data.horizon=3", "data.window=5", "trainer.max_epochs=1", data=ramp, model=LastPlusThree, run_dir=tmp_path
+    )
     assert run.metrics["test/mae"] < 1e-3
     assert run.metrics["test/rse_persistence"] == pytest.approx(3 / np.arange(20).std())
     assert_allclose(run.backtest().values.ravel(), np.arange(80, 100), atol=1e-3)
@@ -181,7 +187,7 @@ def sales():
     rng = np.random.default_rng(0)
     promotion, rain = rng.random(402) < 0.3, rng.random(402)
     columns = {"sales": 10 + 5 * promotion + 0.1 * rng.random(402), "promotion": promotion, "rain": rain}
-    table = pd.DataFrame(columns, pd.date_range("2020-01-01", periods=402))
+    table = pd.DataFrame(columns, pd.date_range("2020-01-01", periods=402, name="time"))
     table.iloc[-2:, 0] = np.nan
     return table
 

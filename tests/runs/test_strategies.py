@@ -57,7 +57,10 @@ def test_every_strategy_trains_and_scores_as_one_device_does(fit, gappy, model):
 
 def test_a_checkpoint_of_any_strategy_resumes_under_any_other(fit, gappy, tmp_path):
     expected = fit(gappy, *EXACT, kind="paper")
-    halves = {name: fit(gappy, *EXACT, *strategy, "trainer.max_epochs=1", kind="paper") for name, strategy in STRATEGIES.items()}
+    halves = {
+        name: fit(gappy, *EXACT, *strategy, "trainer.max_epochs=1", kind="paper")
+        for name, strategy in STRATEGIES.items()
+    }
     for first, second in itertools.permutations(STRATEGIES, 2):
         folder = shutil.copytree(halves[first].path, tmp_path / f"{first}-{second}")
         assert_same_run(train(f"ckpt_path={folder}", *STRATEGIES[second], "trainer.max_epochs=2", data=gappy), expected)
@@ -65,12 +68,21 @@ def test_a_checkpoint_of_any_strategy_resumes_under_any_other(fit, gappy, tmp_pa
 
 def test_a_classifier_trains_under_each_strategy_and_tests_alike(fit, pictures, cli):
     one = fit(pictures, "trainer.precision=64-true", "model.dropout=0", kind="classify")
-    piped = fit(pictures, "trainer.precision=64-true", "model.dropout=0", *STRATEGIES["pipeline"], "strategy.micro_batches=1", kind="classify")
+    piped = fit(
+        pictures,
+        "trainer.precision=64-true",
+        "model.dropout=0",
+        *STRATEGIES["pipeline"],
+        "strategy.micro_batches=1",
+        kind="classify",
+    )
     assert_same_run(piped, one)
     for name in ("replicate", "ddp"):
         run = fit(pictures, *STRATEGIES[name], "data.batch_size=5", kind="classify")  # The last test batch has one.
         assert cli("command=test", f"ckpt_path={run.path}", "out=one.json")[0] == 0
-        assert read_metrics(Path("one.json")) == pytest.approx({k: v for k, v in run.metrics.items() if "test" in k}, rel=1e-5)
+        assert read_metrics(Path("one.json")) == pytest.approx(
+            {k: v for k, v in run.metrics.items() if "test" in k}, rel=1e-5
+        )
     assert "has none" in cli("+experiment=classify", f"data.path={pictures}", "strategy=streams")[2]
 
 
@@ -102,14 +114,27 @@ def test_an_impossible_request_is_refused_before_training(cli, tmp_path, argumen
 def command(tmp_path, *more):
     np.save(tmp_path / "a.npy", np.random.default_rng(0).random((120, 3)))
     small = "model.conv_channels=2", "model.hidden=3", "trainer.accelerator=cpu", "early_stopping.patience=null"
-    return ["-m", "lstnet_pl", "+experiment=lstnet3d", f"data.path={tmp_path}/a.npy", *small, f"hydra.run.dir={tmp_path}/run", *more]
+    return [
+        "-m",
+        "lstnet_pl",
+        "+experiment=lstnet3d",
+        f"data.path={tmp_path}/a.npy",
+        *small,
+        f"hydra.run.dir={tmp_path}/run",
+        *more,
+    ]
 
 
-@pytest.mark.parametrize(("victim", "how"), [("job", signal.SIGKILL), ("job", signal.SIGTERM), ("job", signal.SIGINT), ("rank", signal.SIGKILL)])
+@pytest.mark.parametrize(
+    ("victim", "how"),
+    [("job", signal.SIGKILL), ("job", signal.SIGTERM), ("job", signal.SIGINT), ("rank", signal.SIGKILL)],
+)
 def test_a_signal_ends_the_job_with_an_error_and_the_run_resumes(tmp_path, victim, how):
     arguments = command(tmp_path, "trainer.max_epochs=100000", f"trainer.devices={1 + (victim == 'rank')}")
     restore = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}  # A background shell ignores it.
-    with subprocess.Popen([sys.executable, *arguments], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, **restore) as job:
+    with subprocess.Popen(
+        [sys.executable, *arguments], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, **restore
+    ) as job:
         try:
             while not (tmp_path / "run/history.csv").exists():
                 assert job.poll() is None, job.stderr.read()
@@ -130,10 +155,19 @@ def test_two_nodes_under_torchrun_share_one_run(tmp_path):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    torchrun = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nnodes=2",
+        "--master-addr=127.0.0.1",
+        f"--master-port={port}",
+    ]
     settings = command(tmp_path, "trainer.max_epochs=2", *EXACT)
     loopback = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
-    nodes = [subprocess.Popen([*torchrun, f"--node-rank={rank}", *settings, "strategy=ddp"], env=loopback) for rank in (0, 1)]
+    nodes = [
+        subprocess.Popen([*torchrun, f"--node-rank={rank}", *settings, "strategy=ddp"], env=loopback) for rank in (0, 1)
+    ]
     try:
         assert [node.wait(180) for node in nodes] == [0, 0]
     finally:

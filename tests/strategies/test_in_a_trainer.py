@@ -22,7 +22,9 @@ class Own(pl.LightningModule):
 
     def training_step(self, batch):
         states = self.trainer.optimizers[0].state
-        self.places.append([(p.device.index, states[p]["exp_avg"].device.index) for p in self.parameters() if p in states])
+        self.places.append(
+            [(p.device.index, states[p]["exp_avg"].device.index) for p in self.parameters() if p in states]
+        )
         return (self.net(batch) - batch[:, 0]).square().mean()
 
     def configure_optimizers(self):
@@ -30,14 +32,21 @@ class Own(pl.LightningModule):
 
 
 def fit(task, strategy="auto", epochs=2, **options):
-    quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False, "enable_model_summary": False}
+    quiet = {
+        "logger": False,
+        "enable_checkpointing": False,
+        "enable_progress_bar": False,
+        "enable_model_summary": False,
+    }
     trainer = pl.Trainer(accelerator="cpu", strategy=strategy, max_epochs=epochs, gradient_clip_val=0.1, **quiet)
     data = torch.randn(9, 12, 3, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
     trainer.fit(task, torch.utils.data.DataLoader(data, 5), **options)
     return trainer
 
 
-@pytest.mark.parametrize("strategy", [PipelineStrategy(CPUS), ReplicateStrategy(CPUS), StreamsStrategy(["cpu"], 2, chunk=2)])
+@pytest.mark.parametrize(
+    "strategy", [PipelineStrategy(CPUS), ReplicateStrategy(CPUS), StreamsStrategy(["cpu"], 2, chunk=2)]
+)
 def test_a_strategy_trains_as_one_device_does_and_leaves_the_model_plain(strategy):
     task = Own()
     twin, attributes = copy.deepcopy(task), [dict(vars(module)) for module in (task.net, task.net.gru)]

@@ -45,7 +45,9 @@ class Examples:
 
     def inputs(self, origins: np.ndarray) -> Inputs:
         scratch.release()
-        history = Windows(torch.from_numpy(self.series.values), torch.from_numpy(origins - self.length + 1), self.length)
+        history = Windows(
+            torch.from_numpy(self.series.values), torch.from_numpy(origins - self.length + 1), self.length
+        )
         clock, variables = self.series.timeline.clock, len(self.series.layout.variables)
         covariates = [covariate.around(origins, variables) for covariate in self.covariates]
         return Inputs(history, None if clock is None else torch.from_numpy(origins + clock), covariates)

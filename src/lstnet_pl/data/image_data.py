@@ -24,7 +24,9 @@ class ImageBatch(NamedTuple):
 class ImageData(pl.LightningDataModule):
     """Serves the images whose numbers are in `splits`. Training ones move by up to `shift` pixels, and may `flip`."""
 
-    def __init__(self, images: ImageSet, splits: Sequence[np.ndarray], batch_size: int, shift: int, flip: bool, seed: int) -> None:
+    def __init__(
+        self, images: ImageSet, splits: Sequence[np.ndarray], batch_size: int, shift: int, flip: bool, seed: int
+    ) -> None:
         super().__init__()
         self.images, self.batch_size, self.shift, self.flip, self.seed = images, batch_size, shift, flip, seed
         self.train, self.val, self.test = splits
@@ -52,7 +54,9 @@ class ImageData(pl.LightningDataModule):
 
     def in_order(self, numbers: np.ndarray) -> Loader:
         batches = np.split(numbers, range(self.batch_size, len(numbers), self.batch_size))
-        return Loader(self.trainer, lambda _: batches, lambda share: self._batch(self.images.images[share.own], share.own, share))
+        return Loader(
+            self.trainer, lambda _: batches, lambda share: self._batch(self.images.images[share.own], share.own, share)
+        )
 
     def _batch(self, images: np.ndarray, numbers: np.ndarray, share: Share) -> ImageBatch:
         labels = self.images.labels[numbers] if share.counts else np.full(len(numbers), NO_LABEL)

@@ -36,7 +36,18 @@ _IDX_SETS = {
 _DEBIAN_FASHION = Path("/usr/share/datasets/fashion-mnist")
 _CIFAR = "https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz", "md5:c32a1d4ab5d03f1284b67883e8d87530"
 _CLASSES = {
-    "fashion_mnist": ["T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"],
+    "fashion_mnist": [
+        "T-shirt/top",
+        "Trouser",
+        "Pullover",
+        "Dress",
+        "Coat",
+        "Sandal",
+        "Shirt",
+        "Sneaker",
+        "Bag",
+        "Ankle boot",
+    ],
     "cifar10": ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"],
 }
 
@@ -74,7 +85,10 @@ def read_images(name: str | None, path: str | None, size: int) -> ImageSet:
 
 def _idx_files(name: str, path: str | None) -> list[bytes]:
     if path is not None:
-        found = [sorted(file for file in Path(path).glob(f"{stem.replace('-idx', '?idx')}*") if file.is_file()) for stem in _IDX_FILES]
+        found = [
+            sorted(file for file in Path(path).glob(f"{stem.replace('-idx', '?idx')}*") if file.is_file())
+            for stem in _IDX_FILES
+        ]
         if absent := [stem for stem, files in zip(_IDX_FILES, found) if not files]:
             raise UserError(f"{path} holds no {absent[0]}; give the folder of the four IDX files")
         return [gzip.decompress(f[0].read_bytes()) if f[0].suffix == ".gz" else f[0].read_bytes() for f in found]
@@ -116,13 +130,22 @@ def _cifar(path: str | None) -> list[np.ndarray]:
 def _class_folders(root: Path, size: int) -> ImageSet:
     """A folder per class, either in `root` or in its `train` and its `test` (or else `val`)."""
     tests = [folder for name in ("test", "val") if (folder := root / name).is_dir()]
-    splits = [root / "train", *tests[:1]] if (root / "train").is_dir() and (tests or _classes(root) == ["train"]) else [root]
+    splits = (
+        [root / "train", *tests[:1]] if (root / "train").is_dir() and (tests or _classes(root) == ["train"]) else [root]
+    )
     classes = _classes(splits[0])
     if len(classes) < 2:
-        raise UserError(f"{splits[0]} holds pictures of {len(classes)} classes; give a folder with a subfolder per class")
+        raise UserError(
+            f"{splits[0]} holds pictures of {len(classes)} classes; give a folder with a subfolder per class"
+        )
     if unknown := set(_classes(splits[-1])) - set(classes):
         raise UserError(f"{splits[-1]} has the class {unknown.pop()}, and {splits[0]} has not; remove it")
-    found = [(file, label, split != splits[0]) for split in splits for label, name in enumerate(classes) for file in find_pictures(split / name)]
+    found = [
+        (file, label, split != splits[0])
+        for split in splits
+        for label, name in enumerate(classes)
+        for file in find_pictures(split / name)
+    ]
     files, labels, held_out = zip(*found)
     return ImageSet(Pictures(files, (3, size, size)), np.array(labels), classes, np.array(held_out))
 
@@ -148,5 +171,7 @@ def split_images(images: ImageSet, shares: Sequence[float]) -> list[np.ndarray]:
             split[members[val : val + test]] = 2
     numbers = [np.flatnonzero(split == part) for part in range(3)]
     if not all(map(len, numbers)):
-        raise UserError(f"{len(split)} images leave a split empty; give at least three of a class, or change the shares")
+        raise UserError(
+            f"{len(split)} images leave a split empty; give at least three of a class, or change the shares"
+        )
     return numbers

@@ -63,7 +63,9 @@ class Layout:
         return np.arange(self.cells) if COLUMNS in self.dims else self.variable_of_cells()
 
     def coordinates(self) -> dict[str, xr.Variable]:
-        coords = {name: xr.Variable(c["dims"], np.array(c["data"], c["dtype"]), c["attrs"]) for name, c in self.coords.items()}
+        coords = {
+            name: xr.Variable(c["dims"], np.array(c["data"], c["dtype"]), c["attrs"]) for name, c in self.coords.items()
+        }
         return coords | ({"variable": xr.Variable("variable", list(self.variables))} if len(self.variables) > 1 else {})
 
     def align(self, data: xr.Dataset, time: str) -> xr.Dataset:
@@ -75,7 +77,9 @@ class Layout:
             if ours and theirs and ours != theirs:
                 raise UserError(f"{name} is in {theirs!r}, where {ours!r} is needed; convert it")
         # A dimension of one cell may have been dropped, or added.
-        data = data.squeeze([dim for dim, size in data.sizes.items() if size == 1 and dim not in (time, *self.dims)], drop=True)
+        data = data.squeeze(
+            [dim for dim, size in data.sizes.items() if size == 1 and dim not in (time, *self.dims)], drop=True
+        )
         data = data.expand_dims([dim for dim, size in self.dims.items() if size == 1 and dim not in data.dims])
         sizes = {dim: size for dim, size in data.sizes.items() if dim != time}
         if sizes.keys() != self.dims.keys():

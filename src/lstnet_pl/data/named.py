@@ -36,4 +36,8 @@ def exchange_rate() -> Any:
     return fetch("exchange_rate.txt.gz", f"{_LAI}/exchange_rate/exchange_rate.txt.gz", checksum)
 
 
-NAMED_SERIES: dict[str, Callable[[], Any]] = {"plume": simulate_plume, "nyc_taxi": nyc_taxi, "exchange_rate": exchange_rate}
+NAMED_SERIES: dict[str, Callable[[], Any]] = {
+    "plume": simulate_plume,
+    "nyc_taxi": nyc_taxi,
+    "exchange_rate": exchange_rate,
+}

@@ -13,7 +13,10 @@ def simulate_plume(days: int = 60, grid: tuple[int, int, int] = (4, 10, 12), see
     Emission, vertical mixing and a sea breeze follow the day. The mean wind and the chimneys' loads wander.
     """
     rng, spin_up = np.random.default_rng(seed), 48
-    chimneys = np.zeros(3, int), *(np.array([size // 4, size // 2, size // 3])[::turn] for size, turn in zip(grid[1:], (1, -1)))
+    chimneys = (
+        np.zeros(3, int),
+        *(np.array([size // 4, size // 2, size // 3])[::turn] for size, turn in zip(grid[1:], (1, -1))),
+    )
     field, weather, frames = np.zeros(grid), np.zeros(5), []
     for hour in range(-spin_up, 24 * days):
         sun = np.sin(2 * np.pi * (hour - 6) / 24)
@@ -25,7 +28,9 @@ def simulate_plume(days: int = 60, grid: tuple[int, int, int] = (4, 10, 12), see
             np.add.at(change, chimneys, 40 * (1.2 + sun) * np.exp(0.5 * weather[2:]))
             for axis in range(3):
                 # Nothing crosses the ground or the lid, and clean air lies beyond the sides.
-                around = np.pad(field, [(axis == a,) * 2 for a in range(3)] * np.ones(2, int), "constant" if axis else "edge")
+                around = np.pad(
+                    field, [(axis == a,) * 2 for a in range(3)] * np.ones(2, int), "constant" if axis else "edge"
+                )
                 slopes = np.diff(around, axis=axis)
                 upwind = np.delete(slopes, -1 if wind[axis] > 0 else 0, axis)
                 change += mixing[axis] * np.diff(slopes, axis=axis) - wind[axis] * upwind

@@ -33,7 +33,9 @@ class Result:
         for name, attributes in self.layout.variables.items():
             for bound in self.values:
                 array = self._array(bound, attributes)
-                arrays[_joined(name, bound)] = array.sel(variable=name, drop=True) if "variable" in array.dims else array
+                arrays[_joined(name, bound)] = (
+                    array.sel(variable=name, drop=True) if "variable" in array.dims else array
+                )
         return xr.Dataset(arrays)
 
     def _array(self, bound: str, attributes: dict[str, Any]) -> xr.DataArray:

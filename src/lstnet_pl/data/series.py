@@ -58,7 +58,9 @@ def assemble(parts: Sequence[xr.Dataset], time: str, reading: Reading, layout: L
     else:
         timeline, frames = Timeline(time), np.arange(sum(lengths))
     if frames.max() >= MOST_FRAMES:
-        raise UserError(f"the series has {frames.max() + 1:,} steps, over the {MOST_FRAMES:,} allowed; set data.resample")
+        raise UserError(
+            f"the series has {frames.max() + 1:,} steps, over the {MOST_FRAMES:,} allowed; set data.resample"
+        )
     dropped = max(0, int(frames.max()) + 1 - tail) if tail else 0
     timeline, frames = timeline.after(dropped), frames - dropped
 

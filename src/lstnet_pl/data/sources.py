@@ -19,8 +19,8 @@ from lstnet_pl.data import scratch
 from lstnet_pl.data.layout import COLUMNS, Layout
 from lstnet_pl.data.reading import TIME_NAMES, Reading, listed
 from lstnet_pl.data.series import Series, assemble
-from lstnet_pl.data.tables import from_frame
 from lstnet_pl.data.table_files import read_parquet, read_text
+from lstnet_pl.data.tables import from_frame
 from lstnet_pl.errors import UserError, first_line
 
 _NETCDF = ".nc", ".nc4", ".cdf", ".netcdf"

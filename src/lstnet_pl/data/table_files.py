@@ -27,7 +27,9 @@ _NUMBER = {
 @contextmanager
 def _database(path: Path) -> Iterator[duckdb.DuckDBPyConnection]:
     if (size := path.stat().st_size) > MOST_BYTES:
-        raise UserError(f"{path} has {size / 2**30:.1f} GiB, and a table may have 2; convert it to NetCDF, Zarr or .npy")
+        raise UserError(
+            f"{path} has {size / 2**30:.1f} GiB, and a table may have 2; convert it to NetCDF, Zarr or .npy"
+        )
     try:
         with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
             database.execute("set enable_progress_bar = false")
@@ -35,7 +37,9 @@ def _database(path: Path) -> Iterator[duckdb.DuckDBPyConnection]:
     except duckdb.Error as error:
         if re.search("unicode|encod", str(error).split("Possible")[0], re.IGNORECASE):
             raise UserError(f"{path} is not UTF-8; save it so, or set data.encoding=latin-1 or utf-16") from error
-        raise UserError(f"cannot read {path} as a table ({first_line(error)}); mend it, or set data.delimiter") from error
+        raise UserError(
+            f"cannot read {path} as a table ({first_line(error)}); mend it, or set data.delimiter"
+        ) from error
 
 
 def read_parquet(path: Path) -> pd.DataFrame:
@@ -66,7 +70,9 @@ def read_text(path: Path, reading: Reading) -> pd.DataFrame:
         body = database.sql(f"from text offset {skipped}")
         table = body.select("try_cast(columns(*) as double)").df().set_axis(head.columns, axis=1)
         filled = np.array(body.aggregate("count(columns(*))").fetchall()[0])
-        wordy = body.select(*map(duckdb.ColumnExpression, [*table.columns[filled > table.count()]] or table.columns[:1])).df()
+        wordy = body.select(
+            *map(duckdb.ColumnExpression, [*table.columns[filled > table.count()]] or table.columns[:1])
+        ).df()
         mark = reading.decimal or _decimal_mark(wordy, body.df, path)
         for name, cells in (body.df() if mark == "comma" else wordy).items():
             table[name] = _numbers(cells, mark)
@@ -125,7 +131,9 @@ def _decimal_mark(wordy: pd.DataFrame, whole: Callable[[], pd.DataFrame], path: 
     cells, point, comma = readings(whole())
     if (point & ~comma).any() != (comma & ~point).any():
         return "point" if (point & ~comma).any() else "comma"
-    raise UserError(f"in {path}, the comma of {commas.iloc[0]!r} may mark decimals or not; set data.decimal=comma or point")
+    raise UserError(
+        f"in {path}, the comma of {commas.iloc[0]!r} may mark decimals or not; set data.decimal=comma or point"
+    )
 
 
 def _numbers(cells: pd.Series, mark: str) -> pd.Series:

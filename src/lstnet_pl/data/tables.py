@@ -18,6 +18,7 @@ _COORDINATES = {"x", "y", "z", "lat", "lon", "latitude", "longitude", "depth", "
 def from_frame(table: pd.DataFrame, reading: Reading) -> xr.Dataset:
     """A wide table gives a variable per column. A long one, whose times repeat, gives a dimension per key column."""
     indexed = any(table.index.names) or isinstance(table.index, pd.DatetimeIndex | pd.PeriodIndex)
+    table = table.rename_axis("time") if indexed and table.index.names == [None] and "time" not in table else table
     table = table.reset_index(drop=not indexed).rename(columns=str)
     table, time = _with_time(table, reading)
     flaws = {name: flaw for name in table if name != time and (flaw := _flaw(name, table[name]))}
@@ -42,7 +43,9 @@ def _flaw(name: str, column: pd.Series) -> str | None:
     if not len(cells) or cells.str.fullmatch(r"\W{0,2}\d[\d.,' eE+-]*\D{0,4}").mean() < 0.5:
         return None
     bad = cells[pd.to_numeric(cells.str.replace(",", "."), errors="coerce").isna()]
-    return f"column {name} holds {(bad if len(bad) else cells).iloc[0]!r}, which is not a number; mend or empty that cell"
+    return (
+        f"column {name} holds {(bad if len(bad) else cells).iloc[0]!r}, which is not a number; mend or empty that cell"
+    )
 
 
 def _with_time(table: pd.DataFrame, reading: Reading) -> tuple[pd.DataFrame, str | None]:
@@ -50,7 +53,9 @@ def _with_time(table: pd.DataFrame, reading: Reading) -> tuple[pd.DataFrame, str
     lowered = {name.lower(): name for name in table}
     if isinstance(reading.time, str) and reading.time not in table:
         raise UserError(f"data.time={reading.time} is not a column; choose from {', '.join(table)}")
-    names = [reading.time] if isinstance(reading.time, str) else sorted(table, key=lambda n: n.lower() not in TIME_NAMES)
+    names = (
+        [reading.time] if isinstance(reading.time, str) else sorted(table, key=lambda n: n.lower() not in TIME_NAMES)
+    )
     for name in (name for name in names if table[name].dtype.kind in "MO"):
         column, others = table[name], [other for other in table if other != name and table[other].dtype.kind == "O"]
         if isinstance(column.dtype, pd.PeriodDtype):
@@ -120,7 +125,9 @@ def _dates(name: str, text: pd.Series, reading: Reading) -> pd.Series:
     if not whole:
         best = max(readings, key=lambda dates: dates.notna().sum())
         bad = distinct[best.isna() & distinct.notna()][0]
-        raise UserError(f"{name} holds {bad!r}, which is not a date like {distinct[0]!r}; mend it, or set data.date_format")
+        raise UserError(
+            f"{name} holds {bad!r}, which is not a date like {distinct[0]!r}; mend it, or set data.date_format"
+        )
     # Of two ways to read 01/02/2024, the right one gives a regular axis.
     whole.sort(key=_jumps)
     if len(whole) > 1 and not whole[0].equals(whole[1]) and _jumps(whole[0]) == _jumps(whole[1]):

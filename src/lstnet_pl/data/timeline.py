@@ -47,7 +47,9 @@ class Timeline:
         return replace(self, start=self.start + frames * self.step)
 
     def keeps_step_with(self, other: Timeline) -> bool:
-        return (self.unit, self.calendar) == (other.unit, other.calendar) and math.isclose(self.step, other.step, rel_tol=1e-4)
+        return (self.unit, self.calendar) == (other.unit, other.calendar) and math.isclose(
+            self.step, other.step, rel_tol=1e-4
+        )
 
     def describe_step(self) -> str:
         return str(timedelta(microseconds=self.step)) if self.unit == "microseconds" else f"{self.step:g} {self.unit}"

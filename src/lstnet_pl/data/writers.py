@@ -32,7 +32,9 @@ def check(out: Path, intervals: bool, sources: Sequence[Any]) -> None:
         raise UserError(f"out={out} is a folder that holds something else; choose another name")
     for source in sources:
         for path in _inputs(source):
-            if path in out.resolve().parents or (out.exists() and (out.samefile(path) or out.resolve() in path.parents)):
+            if path in out.resolve().parents or (
+                out.exists() and (out.samefile(path) or out.resolve() in path.parents)
+            ):
                 raise UserError(f"out={out} would overwrite the input {path}; choose another name")
 
 
@@ -123,11 +125,13 @@ def _csv(result: Result, path: Path) -> None:
         for span, block in _blocks(result, thinner=16):
             if COLUMNS in block.dims:
                 name = next(iter(result.layout.variables))
-                block = xr.Dataset({
-                    f"{column}{str(bound).removeprefix(name)}": array.sel({COLUMNS: column}, drop=True)
-                    for bound, array in block.items()
-                    for column in block[COLUMNS].values
-                })
+                block = xr.Dataset(
+                    {
+                        f"{column}{str(bound).removeprefix(name)}": array.sel({COLUMNS: column}, drop=True)
+                        for bound, array in block.items()
+                        for column in block[COLUMNS].values
+                    }
+                )
             block = block.drop_vars([name for name, coord in block.coords.items() if not coord.ndim])
             table = block.to_dataframe(dim_order=next(iter(block.values())).dims).reset_index()
             text = [name for name in table if pd.api.types.is_string_dtype(table[name])]

@@ -32,7 +32,9 @@ class DenseConv(nn.Module):
     That is one dense layer. Its weights depend on the position in the window, so windows share nothing.
     """
 
-    def __init__(self, cells: int, channels: int, kernel: int, dropout: float, dense: type[Linear], window: int) -> None:
+    def __init__(
+        self, cells: int, channels: int, kernel: int, dropout: float, dense: type[Linear], window: int
+    ) -> None:
         super().__init__()
         weights = window * cells * window * channels * kernel
         needed, memory = weights * _BYTES_PER_TRAINED_WEIGHT, psutil.virtual_memory().total

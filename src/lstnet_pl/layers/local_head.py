@@ -19,7 +19,15 @@ class LocalHead(nn.Module):
     """
 
     def __init__(
-        self, features: int, cells: int, phases: int, outputs: int, highway: bool, width: int, members: int, context_dropout: float
+        self,
+        features: int,
+        cells: int,
+        phases: int,
+        outputs: int,
+        highway: bool,
+        width: int,
+        members: int,
+        context_dropout: float,
     ) -> None:
         super().__init__()
         self.context_dropout = context_dropout
@@ -27,7 +35,9 @@ class LocalHead(nn.Module):
         self.embedding = nn.Parameter(0.1 * torch.randn(cells, _EMBEDDING))
         self.readout = _zeroed(Linear(CONTEXT, _EMBEDDING * outputs))
         self.highway = _zeroed(Linear(features, outputs)) if highway else None
-        self.members = nn.ModuleList(CellMLP(features, CONTEXT + phases, width, outputs) for _ in range(members if width else 0))
+        self.members = nn.ModuleList(
+            CellMLP(features, CONTEXT + phases, width, outputs) for _ in range(members if width else 0)
+        )
 
     def forward(self, features: Tensor, context: Tensor, phases: Tensor) -> Tensor:
         kept = F.dropout(torch.ones_like(context[:, :1]), self.context_dropout, self.training)

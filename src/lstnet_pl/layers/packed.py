@@ -25,7 +25,9 @@ def to_words(weight: Tensor) -> Tensor:
 
 
 def from_words(words: Tensor, shape: tuple[int, ...]) -> np.ndarray:
-    return np.unpackbits(words.numpy().view(np.uint8), count=math.prod(shape), bitorder="little").view(bool).reshape(shape)
+    return (
+        np.unpackbits(words.numpy().view(np.uint8), count=math.prod(shape), bitorder="little").view(bool).reshape(shape)
+    )
 
 
 def _channels_last(x: Tensor) -> np.ndarray:
@@ -122,7 +124,9 @@ class BitsToBits(BitLayer):
     """Batch norm and the next sign as an integer threshold: a bit is set where the sum reaches `threshold`."""
 
     def derive(self, **buffers: Any) -> Any:
-        return self.convolution(), np.stack([np.ones_like(buffers["threshold"]), -buffers["threshold"]]).astype(np.float32)
+        return self.convolution(), np.stack([np.ones_like(buffers["threshold"]), -buffers["threshold"]]).astype(
+            np.float32
+        )
 
     def forward(self, bits: np.ndarray) -> np.ndarray:
         conv, affine = self.derived
@@ -167,7 +171,9 @@ class RealConv(Packed):
     def derive(self, **buffers: Any) -> images.RealConv:
         weight, bias, affine = buffers.values()
         bias = np.zeros(len(weight), np.float32) if bias is None else bias
-        return images.RealConv(weight, bias, self.geometry, images.identity(weight.shape[3]) if affine is None else affine)
+        return images.RealConv(
+            weight, bias, self.geometry, images.identity(weight.shape[3]) if affine is None else affine
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         return _tensor(self.derived(_channels_last(x)))

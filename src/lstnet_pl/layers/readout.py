@@ -11,7 +11,9 @@ from lstnet_pl.windows import Windows
 class Readout(nn.Module):
     """A linear map of the GRU's last state, joined by the skip-GRU's states where there is one."""
 
-    def __init__(self, hidden: int, outputs: int, dropout: float, dense: type[Linear], skip_gru: SkipGRU | None) -> None:
+    def __init__(
+        self, hidden: int, outputs: int, dropout: float, dense: type[Linear], skip_gru: SkipGRU | None
+    ) -> None:
         super().__init__()
         self.skip_gru = skip_gru
         self.dropout = nn.Dropout(dropout)

@@ -16,7 +16,9 @@ _TWINS: dict[type, type[nn.Module]] = {nn.Conv2d: BinaryConv2d, nn.Linear: Binar
 _KEEP_SIGN = nn.MaxPool2d, nn.AvgPool2d, nn.AdaptiveAvgPool2d, nn.Flatten, nn.Dropout, nn.Dropout2d, nn.Identity
 
 
-def binarize(module: Network, keep: Collection[str] | None = None, mode: str = "xnor", input_scaling: bool = False) -> Network:
+def binarize(
+    module: Network, keep: Collection[str] | None = None, mode: str = "xnor", input_scaling: bool = False
+) -> Network:
     """A copy of `module` whose `nn.Conv2d` and `nn.Linear` layers are binary, with their weights as the real ones.
 
     `keep` names the layers or submodules that stay real; by default the first and the last layer. The sign of a ReLU
@@ -34,7 +36,9 @@ def binarize(module: Network, keep: Collection[str] | None = None, mode: str = "
             layer.__class__ = _TWINS[type(layer)]
             vars(layer).update(mode=mode, input_scaling=input_scaling)
     for sequence in [child for child in module.modules() if isinstance(child, nn.Sequential) and mode == "xnor"]:
-        places = [(parent, name, layer) for parent, name, layer in _leaves(sequence) if not isinstance(layer, _KEEP_SIGN)]
+        places = [
+            (parent, name, layer) for parent, name, layer in _leaves(sequence) if not isinstance(layer, _KEEP_SIGN)
+        ]
         for (parent, name, layer), (_, _, following) in pairwise(places):
             if isinstance(layer, nn.ReLU | nn.ReLU6) and isinstance(following, BinaryConv2d | BinaryLinear):
                 setattr(parent, name, nn.Identity())

@@ -65,7 +65,9 @@ class Forecaster(nn.Module):
     def baseline_history(self) -> int:
         return max(profile_reach(self.season), REACH) + 1
 
-    def forward(self, history: Windows | Tensor, clock: Tensor | None = None, covariates: Sequence[Tensor] = ()) -> Tensor:
+    def forward(
+        self, history: Windows | Tensor, clock: Tensor | None = None, covariates: Sequence[Tensor] = ()
+    ) -> Tensor:
         """Forecast from (B, T, *grid) frames, or `Windows` over them.
 
         `clock` (B,) is the origin's time in whole steps since 1970, where the network was trained with a time axis.
@@ -78,7 +80,9 @@ class Forecaster(nn.Module):
             forecast = masked.index_copy_(-1, self.scaling.cells, forecast)
         return forecast.unflatten(-1, self.grid)
 
-    def scaled(self, history: Windows | Tensor, clock: Tensor | None = None, covariates: Sequence[Tensor] = (), loop: int = 0) -> Tensor:
+    def scaled(
+        self, history: Windows | Tensor, clock: Tensor | None = None, covariates: Sequence[Tensor] = (), loop: int = 0
+    ) -> Tensor:
         """The network's own answer, (B, L, Q, N), which training fits. Bounds are distances from the forecast.
 
         `loop` is `History`'s, and for training alone.

@@ -49,7 +49,9 @@ class History:
             frames = frames.where(frames == frames, (self.scaling.mean - self.scaling.offset) / self.scaling.scale)
         return Windows(frames, read.starts.to(frames.device), read.length).last(length)
 
-    def profile(self, period: float, offsets: Sequence[int], cycles: int = CYCLES, decay: float = DECAY, dropout: float = 0) -> Tensor:
+    def profile(
+        self, period: float, offsets: Sequence[int], cycles: int = CYCLES, decay: float = DECAY, dropout: float = 0
+    ) -> Tensor:
         """A weighted mean of the last values at the phase of each offset from the origin, (B, offsets, N).
 
         It reads frames before the offset's own, and at or before the origin. It is NaN where they are all missing.

@@ -82,7 +82,9 @@ class LSTNet3D(nn.Module):
         self.gru = WindowGRU(conv_channels, hidden, layers, relu, every_state=attention)
         skip_gru = SkipGRU(conv_channels, skip_hidden, skip, relu) if skip else None
         self.readout = (
-            AttentionReadout(hidden, cells, dropout, dense) if attention else Readout(hidden, cells, dropout, dense, skip_gru)
+            AttentionReadout(hidden, cells, dropout, dense)
+            if attention
+            else Readout(hidden, cells, dropout, dense, skip_gru)
         )
         self.highway = Highway(highway) if highway else None
         self.runner: Runner = run_stages

@@ -44,7 +44,9 @@ class ImageChain(Chain):
 
     def forward(self, x: Tensor) -> Tensor:
         size = max(1, _PIXELS // (x.shape[-1] * x.shape[-2]))
-        return super().forward(x) if len(x) <= size else torch.cat([Chain.forward(self, part) for part in x.split(size)])
+        return (
+            super().forward(x) if len(x) <= size else torch.cat([Chain.forward(self, part) for part in x.split(size)])
+        )
 
 
 class PackedShortcut(nn.Module):
@@ -84,7 +86,11 @@ def _packed(module: nn.Module) -> nn.Module:
         return Chain(_fused([("bits", module)]))
     for name, child in module.named_children():
         setattr(module, name, _packed(child))
-    if type(module) is Shortcut and len(steps := list(module.body.children())) == 2 and type(steps[1]) is packed.BitsToFloats:
+    if (
+        type(module) is Shortcut
+        and len(steps := list(module.body.children())) == 2
+        and type(steps[1]) is packed.BitsToFloats
+    ):
         return PackedShortcut(steps[0], steps[1], module.around)
     return module
 
@@ -118,7 +124,12 @@ class _Layers:
 
     def pool(self) -> Geometry | None:
         layer = self.peek()
-        if type(layer) is not nn.MaxPool2d or layer.ceil_mode or layer.return_indices or _pair(layer.dilation) != (1, 1):
+        if (
+            type(layer) is not nn.MaxPool2d
+            or layer.ceil_mode
+            or layer.return_indices
+            or _pair(layer.dilation) != (1, 1)
+        ):
             return None
         self.take()
         return Geometry(_pair(layer.kernel_size), _pair(layer.stride), _pair(layer.padding))
@@ -148,7 +159,12 @@ def _fused(named: list[tuple[str, nn.Module]]) -> list[tuple[str, nn.Module]]:
 
 
 def _takes_bits(layer: Any, kind: type) -> bool:
-    return _on_bits(layer) and isinstance(layer, kind) and not layer.input_scaling and _whole_words(layer, layer.weight.shape[1])
+    return (
+        _on_bits(layer)
+        and isinstance(layer, kind)
+        and not layer.input_scaling
+        and _whole_words(layer, layer.weight.shape[1])
+    )
 
 
 def _whole_words(layer: Any, per_group: int) -> bool:
@@ -179,7 +195,12 @@ def _bit_run(layers: _Layers, pool: Geometry | None, norm: Any) -> list[tuple[st
         conv, scale = (weight, geometry, groups), filter_scale(weight)
         signs = packed.Signs(weight.shape[1] * groups, groups, norm and _affine(norm), pool)
         if layer.input_scaling:
-            return [(name, packed.InputScaled(signs, packed.BitsToFloats(*conv, affine=torch.stack([scale, 0 * scale])), bias))]
+            return [
+                (
+                    name,
+                    packed.InputScaled(signs, packed.BitsToFloats(*conv, affine=torch.stack([scale, 0 * scale])), bias),
+                )
+            ]
         steps = steps or [(f"{name}_signs", signs)]
         shift = torch.zeros_like(scale) if bias is None else bias
 
@@ -187,7 +208,10 @@ def _bit_run(layers: _Layers, pool: Geometry | None, norm: Any) -> list[tuple[st
         pool, norm = None if dense else layers.pool(), layers.norm(nn.BatchNorm1d if dense else nn.BatchNorm2d)
         if _takes_bits(layers.peek(), type(layer)) and _whole_words(layer, len(weight) // groups):
             threshold, flip = _thresholds(scale, shift, norm, weight[0].numel())
-            steps += [(name, packed.BitsToBits(*conv, threshold=threshold)), (f"{name}_pool", packed.PoolBits(pool or Geometry(), flip))]
+            steps += [
+                (name, packed.BitsToBits(*conv, threshold=threshold)),
+                (f"{name}_pool", packed.PoolBits(pool or Geometry(), flip)),
+            ]
             pool = norm = None
             continue
         if pool or dense or not norm:
@@ -208,7 +232,9 @@ def _thresholds(scale: Tensor, shift: Tensor, norm: Any, fan_in: int) -> tuple[T
 
     def positive(sums: Tensor) -> Tensor:
         y = (sums.float() * scale + shift)[None]
-        return is_positive(F.batch_norm(y, norm.running_mean, norm.running_var, norm.weight, norm.bias, eps=norm.eps) if norm else y)[0]
+        return is_positive(
+            F.batch_norm(y, norm.running_mean, norm.running_var, norm.weight, norm.bias, eps=norm.eps) if norm else y
+        )[0]
 
     low, high = torch.full(scale.shape, -fan_in), torch.full(scale.shape, fan_in + 1)
     flip = positive(low)

@@ -67,21 +67,42 @@ class SeasonalLSTNet(LSTNet3D):
         candidate: str = "tanh",
         binary: bool = False,
     ) -> None:
-        for name, value in {"highway": highway or 0, "local": local, "members": members, "neighbours": neighbours}.items():
+        for name, value in {
+            "highway": highway or 0,
+            "local": local,
+            "members": members,
+            "neighbours": neighbours,
+        }.items():
             require_count(name, value, least=int(name == "members"))
         cells = torch.arange(math.prod(grid)) if cells is None else cells
         patch = math.ceil(len(cells) / _MOST_PATCHES)
         if skip is None:
             skip = min((round(period) for period in periods if round(period) <= window - conv_kernel), default=0)
         trunk = conv_channels, conv_kernel, hidden, skip, skip_hidden
-        super().__init__([math.ceil(len(cells) / patch)], window, "temporal", *trunk, 0, dropout, None, candidate, False, layers, binary)
+        super().__init__(
+            [math.ceil(len(cells) / patch)],
+            window,
+            "temporal",
+            *trunk,
+            0,
+            dropout,
+            None,
+            candidate,
+            False,
+            layers,
+            binary,
+        )
         require_count("window", window, least=PROFILE_STEPS)
         lags = max(min(12, window) if highway is None else highway, PROFILE_STEPS)
         if lags > window:
-            raise UserError(f"highway={highway} reads more steps than window={window} holds; lower it or widen the window")
+            raise UserError(
+                f"highway={highway} reads more steps than window={window} holds; lower it or widen the window"
+            )
         self.horizon, self.periods, self.patch, self.dropout = horizon, sorted(periods, reverse=True), patch, dropout
         self.phased = clocked and bool(periods)
-        self.readout = Readout(hidden, CONTEXT, dropout, type(self.readout.linear), getattr(self.readout, "skip_gru", None))
+        self.readout = Readout(
+            hidden, CONTEXT, dropout, type(self.readout.linear), getattr(self.readout, "skip_gru", None)
+        )
         table = neighbour_table(grid, cells.numpy(), neighbours)
         self.features = CellFeatures(lags, horizon, 2 * len(periods), covariate_steps, table)
         sizes = self.features.count, len(cells), 2 * _HARMONICS * len(periods) * clocked, QUANTILES * horizon
@@ -99,14 +120,19 @@ class SeasonalLSTNet(LSTNet3D):
             Stage("head", self.head, reads=["features", "readout", "phases"]),  # (B, N, members, L Q)
         ]
 
-    def gather(self, history: History, clock: Tensor | None, covariates: Sequence[Tensor]) -> tuple[Windows, Tensor, Tensor, Tensor]:
+    def gather(
+        self, history: History, clock: Tensor | None, covariates: Sequence[Tensor]
+    ) -> tuple[Windows, Tensor, Tensor, Tensor]:
         """The arguments of `forward`. Each period gives two profiles: a mean of past cycles, and the last cycle alone."""
         x = history.recent(self.window)
         recent = x.last(PROFILE_STEPS).dense()
         naive = torch.cat([recent, recent[:, -1:].expand(-1, self.horizon, -1)], dim=1)[:, None]
         offsets, dropout, found = range(1 - PROFILE_STEPS, self.horizon + 1), self.dropout * self.training, []
         for period in self.periods:
-            found += [history.profile(period, offsets, decay=_DECAY, dropout=dropout), history.profile(period, offsets, cycles=1)]
+            found += [
+                history.profile(period, offsets, decay=_DECAY, dropout=dropout),
+                history.profile(period, offsets, cycles=1),
+            ]
         profiles = torch.stack(found, dim=1) if found else naive[:, :0]
         known = torch.cat([recent[:, :0], *(c.expand(-1, -1, recent.shape[2]) for c in covariates)], dim=1)
         return x, profiles.where(profiles == profiles, naive), self._phases(clock, recent), known
@@ -114,11 +140,17 @@ class SeasonalLSTNet(LSTNet3D):
     def forward(self, x: Windows, profiles: Tensor, phases: Tensor, covariates: Tensor) -> Tensor:  # type: ignore[override]
         """(B, L, Q, N), scaled. In training each member's own forecast follows along Q."""
         patches = F.avg_pool1d(x.frames, self.patch, ceil_mode=True) if self.patch > 1 else x.frames
-        y = self.runner(self.stages, input=x.over(patches), cells=x, profiles=profiles, phases=phases, covariates=covariates)
-        y = y.to(x.frames).unflatten(3, (self.horizon, QUANTILES)).permute(0, 3, 4, 2, 1).contiguous()  # (B, L, Q, members, N)
+        y = self.runner(
+            self.stages, input=x.over(patches), cells=x, profiles=profiles, phases=phases, covariates=covariates
+        )
+        y = (
+            y.to(x.frames).unflatten(3, (self.horizon, QUANTILES)).permute(0, 3, 4, 2, 1).contiguous()
+        )  # (B, L, Q, members, N)
         members = x.last(1).dense()[:, None] + y[:, :, 0]
         inner, further = F.softplus(y[:, :, 1:].mean(3)).chunk(2, dim=2)
-        return torch.cat([members.mean(2, keepdim=True), inner, inner + further, *([members] if self.training else [])], dim=2)
+        return torch.cat(
+            [members.mean(2, keepdim=True), inner, inner + further, *([members] if self.training else [])], dim=2
+        )
 
     def _phases(self, clock: Tensor | None, like: Tensor) -> Tensor:
         if not self.phased:

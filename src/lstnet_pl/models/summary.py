@@ -22,13 +22,21 @@ def summary(module: nn.Module, *example: Any) -> pd.DataFrame:
         stored = [*layer.parameters(recurse=False), *layer.buffers(recurse=False)]
         if isinstance(layer, packed.BitLayer | packed.BitWeights):
             shape, computes = layer.shape, "bits" if isinstance(layer, packed.BitLayer) else "float, stored as bits"
-        elif matrices := [tensor for key, tensor in layer.state_dict().items() if key.startswith("weight") and tensor.ndim > 1]:
+        elif matrices := [
+            tensor for key, tensor in layer.state_dict().items() if key.startswith("weight") and tensor.ndim > 1
+        ]:
             shape = (len(matrices[0]), sum(matrix.numel() for matrix in matrices) // len(matrices[0]))
             computes = "float, not packed" if isinstance(layer, BINARY_LAYERS) else "float"
         else:
             continue
         bits = sum(8 * tensor.nbytes for tensor in stored)
-        rows[layer] = {"layer": name, "computes": computes, "filters": shape[0], "weights": math.prod(shape), "bits": bits}
+        rows[layer] = {
+            "layer": name,
+            "computes": computes,
+            "filters": shape[0],
+            "weights": math.prod(shape),
+            "bits": bits,
+        }
 
     def count(layer: nn.Module, _: Any, y: Any) -> None:
         if not isinstance(y, tuple):

@@ -87,7 +87,9 @@ class XNORNet(nn.Module):
         self.blocks = nn.ModuleDict({"stem": Block(save_memory, normalise=normalise, conv=stem, pool=_pool(first))})
         for number, (before, conv) in enumerate(zip(convs, others), start=1):
             layers = self._layers(before.channels, conv)
-            self.blocks[f"block{number}"] = Block(save_memory, dropout=_dropout(conv.dropout), **layers, pool=_pool(conv))
+            self.blocks[f"block{number}"] = Block(
+                save_memory, dropout=_dropout(conv.dropout), **layers, pool=_pool(conv)
+            )
         self.blocks["head"] = Block(
             norm=nn.BatchNorm2d(convs[-1].channels),
             relu=nn.ReLU(),
@@ -104,7 +106,10 @@ class XNORNet(nn.Module):
 
     @property
     def stages(self) -> list[Stage]:
-        return [Stage(name, block, reads=[before]) for before, (name, block) in zip(["input", *self.blocks], self.blocks.items())]
+        return [
+            Stage(name, block, reads=[before])
+            for before, (name, block) in zip(["input", *self.blocks], self.blocks.items())
+        ]
 
     def forward(self, x: Tensor) -> Tensor:
         return self.runner(self.stages, input=x)

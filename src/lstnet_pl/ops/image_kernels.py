@@ -76,7 +76,9 @@ def binary_conv(
 
 
 @kernel
-def real_conv(first: int, last: int, x: Array, origins: Array, taps: Array, weight: Array, bias: Array, floats: Array) -> None:
+def real_conv(
+    first: int, last: int, x: Array, origins: Array, taps: Array, weight: Array, bias: Array, floats: Array
+) -> None:
     """`weight` is (panels, taps, PANEL), and `floats` (pixels, O)."""
     panels, depth, channels = weight.shape[0], weight.shape[1], len(bias)
     for block in range(first, last, _BLOCK):
@@ -94,7 +96,9 @@ def real_conv(first: int, last: int, x: Array, origins: Array, taps: Array, weig
 
 
 @kernel
-def pool_floats(first: int, last: int, x: Array, sources: Array, affine: Array, relu: bool, floats: Array, bits: Array) -> None:
+def pool_floats(
+    first: int, last: int, x: Array, sources: Array, affine: Array, relu: bool, floats: Array, bits: Array
+) -> None:
     """The greatest value among each pixel's `sources` (tiles, taps, ROWS), scaled and shifted by `affine` (2, C)."""
     channels = affine.shape[1]
     for tile in range(first, last):
@@ -128,7 +132,12 @@ def pack_planes(first: int, last: int, planes: Array, affine: Array, per_group: 
         column[:] = 0
         for bit in range(min(32, per_group - 32 * within)):
             channel = group * per_group + 32 * within + bit
-            plane, scale, shift, mark = planes[image, channel], affine[0, channel], affine[1, channel], np.uint32(1 << bit)
+            plane, scale, shift, mark = (
+                planes[image, channel],
+                affine[0, channel],
+                affine[1, channel],
+                np.uint32(1 << bit),
+            )
             for pixel in range(len(column)):
                 column[pixel] |= mark if plane[pixel] * scale + shift >= 0 else np.uint32(0)
         for pixel in range(len(column)):

@@ -59,7 +59,9 @@ def pool(x: Array, geometry: Geometry, affine: Array, *, relu: bool = False, as_
     size, sources = pool_sources(geometry, x.shape)
     outputs = _outputs(len(sources), x.shape[3], as_bits)
     cost = 8 * sources.size * x.shape[3]
-    over_ranges(lambda first, last: kernels.pool_floats(first, last, x, sources, affine, relu, *outputs), len(sources), cost)
+    over_ranges(
+        lambda first, last: kernels.pool_floats(first, last, x, sources, affine, relu, *outputs), len(sources), cost
+    )
     return _images(*outputs, len(x), size)
 
 
@@ -99,7 +101,9 @@ class BitConv:
         """The exact sums, scaled and shifted, plus `added`. With `as_bits` only their signs are kept."""
         (batch, height, width, words), (top, left), channels = bits.shape, self.geometry.padding, len(self.tap_sums)
         patches = conv_patches(self.geometry, bits.shape, self.group_words)
-        if words != self.groups * self.group_words or (added is not None and added.shape != (batch, *patches.size, channels)):
+        if words != self.groups * self.group_words or (
+            added is not None and added.shape != (batch, *patches.size, channels)
+        ):
             raise ValueError(f"{words} words per pixel, or the shortcut, do not fit this convolution")
         if (borders := self._borders.get(bits.shape)) is None:
             # Padding is stored as -1 but stands for 0, so what it takes from a sum is added back.
@@ -113,8 +117,20 @@ class BitConv:
         if len(extra) % ROWS:  # The kernel reads whole tiles.
             extra = np.concatenate([extra, np.zeros((-len(extra) % ROWS, channels), np.float32)])
         outputs = _outputs(tiles, channels, as_bits)
-        arguments = padded.view(np.float32), patches.origins, patches.taps, self.panels, *borders, affine, extra, *outputs, self.group_words
-        over_ranges(lambda first, last: kernels.binary_conv(first, last, *arguments), tiles, 2 * tiles * ROWS * self.panels.size)
+        arguments = (
+            padded.view(np.float32),
+            patches.origins,
+            patches.taps,
+            self.panels,
+            *borders,
+            affine,
+            extra,
+            *outputs,
+            self.group_words,
+        )
+        over_ranges(
+            lambda first, last: kernels.binary_conv(first, last, *arguments), tiles, 2 * tiles * ROWS * self.panels.size
+        )
         return _images(*outputs, batch, patches.size)
 
 
@@ -134,5 +150,7 @@ class RealConv:
         tiles = len(patches.origins)
         floats = empty(tiles * ROWS, len(self.bias))
         arguments = padded, patches.origins, patches.taps, self.panels, self.bias, floats
-        over_ranges(lambda first, last: kernels.real_conv(first, last, *arguments), tiles, tiles * ROWS * self.panels.size)
+        over_ranges(
+            lambda first, last: kernels.real_conv(first, last, *arguments), tiles, tiles * ROWS * self.panels.size
+        )
         return _images(floats, _NO_BITS, batch, patches.size)

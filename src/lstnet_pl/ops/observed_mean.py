@@ -16,7 +16,9 @@ def observed_mean(frames: Tensor, numbers: Tensor, weights: Tensor) -> Tensor:
     if not kernels_apply(frames, weights) or frames.requires_grad or not numbers.numel():
         return observed_mean_twin(frames, numbers, weights)
     if numbers.max() >= len(frames) or numbers.shape[1:] != weights.shape:
-        raise IndexError(f"cannot read frame {numbers.max()} of {len(frames)}, or weigh {numbers.shape} by {weights.shape}")
+        raise IndexError(
+            f"cannot read frame {numbers.max()} of {len(frames)}, or weigh {numbers.shape} by {weights.shape}"
+        )
     out = empty(len(numbers), frames.shape[1])
     arguments = as_array(frames), as_array(numbers), as_array(weights), out
     over_ranges(lambda first, last: _means(first, last, *arguments), len(out), 16 * out.size * len(weights))
@@ -32,7 +34,9 @@ def observed_mean_twin(frames: Tensor, numbers: Tensor, weights: Tensor) -> Tens
 
 
 @kernel
-def _means(first: int, last: int, frames: np.ndarray, numbers: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
+def _means(
+    first: int, last: int, frames: np.ndarray, numbers: np.ndarray, weights: np.ndarray, out: np.ndarray
+) -> None:
     cells, zero = frames.shape[1], np.float32(0)
     shares = np.empty(cells, np.float32)
     for row in range(first, last):

@@ -50,7 +50,8 @@ def conv_patches(geometry: Geometry, shape: tuple[int, int, int, int], depth: in
     origins = (images * (height + 2 * top) + ys[:, :1] + top) * line + (xs[:, 0] + left) * channels
     taps = (ys[0] + top)[:, None, None] * line + (xs[0] + left)[:, None] * channels + np.arange(depth)
     (y_kinds, y_of), (x_kinds, x_of) = (
-        np.unique((lines >= 0) & (lines < size), axis=0, return_inverse=True) for lines, size in ((ys, height), (xs, width))
+        np.unique((lines >= 0) & (lines < size), axis=0, return_inverse=True)
+        for lines, size in ((ys, height), (xs, width))
     )
     inside = (y_kinds[:, None, :, None] & x_kinds[None, :, None, :]).reshape(-1, *geometry.kernel)
     borders = np.broadcast_to(y_of.reshape(-1, 1) * len(x_kinds) + x_of.ravel(), origins.shape)

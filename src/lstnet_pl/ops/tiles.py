@@ -167,7 +167,9 @@ def count_differing(typing: Any, counts: Any, a: Any, b: Any) -> Any:
     """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        count = cgutils.get_or_insert_function(builder.module, ir.FunctionType(_BYTES, [_BYTES]), f"llvm.ctpop.v{4 * LANES}i8")
+        count = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(_BYTES, [_BYTES]), f"llvm.ctpop.v{4 * LANES}i8"
+        )
         rows = zip(*([builder.bitcast(v, _BYTES) for v in cgutils.unpack_tuple(builder, arg)] for arg in args))
         sums = (builder.add(sums, builder.call(count, [builder.xor(x, y)])) for sums, x, y in rows)
         return _join(builder, (builder.bitcast(vector, _VECTOR) for vector in sums))
@@ -199,7 +201,9 @@ def mark_signs(typing: Any, words: Any, at: Any, rows: Any, count: Any, first: A
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         for p, vector in zip(_addresses(context, builder, signature, args), cgutils.unpack_tuple(builder, args[5])):
             signs = builder.and_(builder.fcmp_ordered(">=", vector, _VECTOR(None)), _first_lanes(builder, args[3]))
-            bits = builder.shl(builder.zext(builder.bitcast(signs, ir.IntType(LANES)), _I32), builder.trunc(args[4], _I32))
+            bits = builder.shl(
+                builder.zext(builder.bitcast(signs, ir.IntType(LANES)), _I32), builder.trunc(args[4], _I32)
+            )
             builder.store(builder.or_(builder.load(p), bits), p)
 
     return types.void(words, types.intp, rows, types.intp, types.intp, _tile), emit

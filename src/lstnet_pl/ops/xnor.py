@@ -69,7 +69,11 @@ class _BitConv(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, signs: Tensor, scale: Tensor, geometry: Geometry, groups: int) -> Tensor:
         ctx.save_for_backward(x, signs, scale)
-        ctx.settings = geometry, groups, torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else x.dtype
+        ctx.settings = (
+            geometry,
+            groups,
+            torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else x.dtype,
+        )
         conv = images.BitConv(is_positive(signs).permute(0, 2, 3, 1).numpy(), geometry, groups)
         bits = images.signs(x.detach().permute(0, 2, 3, 1).numpy(), images.identity(signs.shape[1] * groups), groups)
         affine = np.stack([scale.detach().numpy(), np.zeros(len(scale), np.float32)])
@@ -82,7 +86,15 @@ class _BitConv(torch.autograd.Function):
         (x, signs, scale), (geometry, groups, dtype) = ctx.saved_tensors, ctx.settings
         scale, wanted = scale[:, None, None, None], [ctx.needs_input_grad[0], True, False]
         d_x, d_weight, _ = torch.ops.aten.convolution_backward(
-            grad.to(dtype), _signs(x, dtype), (signs * scale).to(dtype), None, *geometry[1:], False, [0, 0], groups, wanted
+            grad.to(dtype),
+            _signs(x, dtype),
+            (signs * scale).to(dtype),
+            None,
+            *geometry[1:],
+            False,
+            [0, 0],
+            groups,
+            wanted,
         )
         d_x = _straight_through(d_x, x) if wanted[0] else None
         return d_x, d_weight * scale, (d_weight * signs).sum((1, 2, 3)), None, None

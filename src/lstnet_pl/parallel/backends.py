@@ -115,7 +115,9 @@ def _on_new_threads(lane: Callable[[int], None], count: int, fail: Callable[[Bas
         torch.set_num_threads(max(1, total // count))
         lane(number)
 
-    threads = [threading.Thread(target=main, args=[number], name=f"lstnet_pl-stream-{number}") for number in range(count)]
+    threads = [
+        threading.Thread(target=main, args=[number], name=f"lstnet_pl-stream-{number}") for number in range(count)
+    ]
     for thread in threads:
         thread.start()
     for thread in threads:

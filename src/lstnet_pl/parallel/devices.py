@@ -70,7 +70,9 @@ def scatter(value: Any, most: int, dim: int = 0) -> tuple[list[Any], list[int]]:
     sizes |= {len(leaf) for leaf in leaves if isinstance(leaf, Windows)}
     ready = {len(leaf) for leaf in leaves if isinstance(leaf, Shards)}
     if len(sizes) > 1 or len(ready) > 1 or max(ready, default=0) > most:
-        raise UserError(f"cannot cut batches of {sorted(sizes)} and shards of {sorted(ready)} for {most} devices; make them agree")
+        raise UserError(
+            f"cannot cut batches of {sorted(sizes)} and shards of {sorted(ready)} for {most} devices; make them agree"
+        )
     size = max(sizes, default=0)
     parts = max(ready, default=min(most, max(size, 1)))
 

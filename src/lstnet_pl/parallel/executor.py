@@ -1,11 +1,11 @@
 """The timestep executor: it runs a step graph over many steps, forward and backward, on several streams."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from lstnet_pl.errors import UserError, require_count
@@ -28,7 +28,11 @@ class Executor:
         return vars(self) | {"_backends": {}}
 
     def __call__(
-        self, graph: StepGraph, inputs: Mapping[str, Sequence[Any]], outputs: Sequence[str], initial: Mapping[str, Any] | None = None
+        self,
+        graph: StepGraph,
+        inputs: Mapping[str, Sequence[Any]],
+        outputs: Sequence[str],
+        initial: Mapping[str, Any] | None = None,
     ) -> list[list[Any]]:
         """Each of `outputs` at every step.
 
@@ -45,7 +49,9 @@ class Executor:
                 if unknown := [name for name, _ in reads if name not in graph.writers and name not in inputs]:
                     raise UserError(f"{op.name} reads {unknown[0]}, which nothing writes; add it to the inputs")
                 values |= {slot: initial.get(slot.name) for slot in reads if slot.step < 0}
-                calls[Task(op.name, step)] = Call(partial(_results, op), reads, [Slot(n, step) for n in op.writes], parameters)
+                calls[Task(op.name, step)] = Call(
+                    partial(_results, op), reads, [Slot(n, step) for n in op.writes], parameters
+                )
         plans = (plan(graph, steps, *self.limits, reverse=reverse) for reverse in (False, True))
         program = Program(calls, *plans, backend=self._backend(tree_leaves([xs[:1] for xs in inputs.values()])))  # type: ignore[misc]
         results = program(values, [graph.slot(name, step) for name in outputs for step in range(steps)])

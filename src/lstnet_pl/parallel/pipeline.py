@@ -1,12 +1,11 @@
 """A staged model over several devices, with micro-batches that keep them all busy."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from lstnet_pl.errors import UserError, require_count
@@ -86,10 +85,16 @@ class Pipeline:
             seeds = torch.randint(2**62, (len(parts),)).tolist() if training else [None] * len(parts)
             for part, seed in enumerate(seeds):
                 work = partial(run_on, self.devices[self.lanes[name]], module, seed, f"stage {name}")
-                calls[Task(name, part)] = Call(work, [(read, part) for read in reads], [(name, part)], list(module.parameters()))
+                calls[Task(name, part)] = Call(
+                    work, [(read, part) for read in reads], [(name, part)], list(module.parameters())
+                )
         self.backend = self.backend or Threads(self.devices)
-        forward, backward = (schedule(order, lambda task: self.lanes[task.op]) for order in (needs, reversed_needs(needs)))
-        values: dict[Any, Any] = {(name, number): value for number, part in enumerate(parts) for name, value in part.items()}
+        forward, backward = (
+            schedule(order, lambda task: self.lanes[task.op]) for order in (needs, reversed_needs(needs))
+        )
+        values: dict[Any, Any] = {
+            (name, number): value for number, part in enumerate(parts) for name, value in part.items()
+        }
         outputs = [(stages[-1].name, part) for part in range(len(parts))]
         return gather(Program(calls, forward, backward, self.backend)(values, outputs), home)
 

@@ -38,7 +38,10 @@ def balanced(costs: Sequence[float], devices: int) -> list[int]:
         if device == devices - 1 or start == len(costs):
             return sum(costs[start:]), (device,) * (len(costs) - start)
         options = ((stop, *best(stop, device + 1)) for stop in range(start + 1, len(costs) + 1))
-        return min(((max(sum(costs[start:stop]), worst), (device,) * (stop - start) + rest) for stop, worst, rest in options), key=lambda option: option[0])
+        return min(
+            ((max(sum(costs[start:stop]), worst), (device,) * (stop - start) + rest) for stop, worst, rest in options),
+            key=lambda option: option[0],
+        )
 
     return list(best(0, 0)[1])
 
@@ -49,9 +52,17 @@ def measure(stages: Sequence[Stage], values: Mapping[str, Any], device: torch.de
     Copies run, one at a time, so the model stays as it is and need not fit the device.
     """
     values, measured = dict(values), {}
-    with torch.random.fork_rng([device] if device.type == "cuda" else []), torch.inference_mode(False), torch.enable_grad():
+    with (
+        torch.random.fork_rng([device] if device.type == "cuda" else []),
+        torch.inference_mode(False),
+        torch.enable_grad(),
+    ):
         for name, module, reads in stages:
-            module, arguments, times = move(copy.deepcopy(module), device), move([values[read] for read in reads], device), []
+            module, arguments, times = (
+                move(copy.deepcopy(module), device),
+                move([values[read] for read in reads], device),
+                [],
+            )
             for _ in range(3):
                 start, result = time.perf_counter(), module(*arguments)
                 leaves = [leaf for leaf in tree_leaves(result) if isinstance(leaf, Tensor)]

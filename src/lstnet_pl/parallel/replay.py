@@ -31,7 +31,11 @@ class Replay:
     def __call__(self, function: Callable[..., Any], module: nn.Module, *arguments: Any) -> Any:
         leaves, spec = tree_flatten(arguments)
         tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
-        if not all(t.is_cuda for t in tensors) or torch.is_autocast_enabled("cuda") or torch.cuda.is_current_stream_capturing():
+        if (
+            not all(t.is_cuda for t in tensors)
+            or torch.is_autocast_enabled("cuda")
+            or torch.cuda.is_current_stream_capturing()
+        ):
             return function(*arguments)
         weights = list(module.parameters())
         signature = [(x.shape, x.dtype, x.requires_grad) if isinstance(x, Tensor) else x for x in leaves]
@@ -61,7 +65,9 @@ class _Graphs:
             if ends := [pair for pair in zip(outputs, self.arriving) if pair[0].requires_grad]:
                 with torch.cuda.graph(self.backward, pool=self.forward.pool()):
                     wanted = [source for source in sources if source.requires_grad]
-                    found = iter(torch.autograd.grad([end for end, _ in ends], wanted, [g for _, g in ends], allow_unused=True))
+                    found = iter(
+                        torch.autograd.grad([end for end, _ in ends], wanted, [g for _, g in ends], allow_unused=True)
+                    )
                 self.grads = [next(found) if source.requires_grad else None for source in sources]
         self.outputs = [output.detach() for output in outputs]
 

@@ -22,7 +22,9 @@ class Replicas:
     sees only its replica's part of a batch, and its running statistics become the replicas' mean, weighted by size.
     """
 
-    def __init__(self, devices: Sequence[Device] | None = None, output_device: Device | None = None, dim: int = 0) -> None:
+    def __init__(
+        self, devices: Sequence[Device] | None = None, output_device: Device | None = None, dim: int = 0
+    ) -> None:
         self.devices, self.dim = chosen(devices), dim
         self.output_device = self.devices[0] if output_device is None else existing(output_device)
         self.backend = Threads(self.devices)
@@ -43,7 +45,9 @@ class Replicas:
             return call(*arguments[0], **arguments[1])
 
         calls = {
-            Task("replica", n): Call(partial(run_on, self.devices[n], partial(work, n), seed, f"replica {n}"), [n], [~n], parameters)
+            Task("replica", n): Call(
+                partial(run_on, self.devices[n], partial(work, n), seed, f"replica {n}"), [n], [~n], parameters
+            )
             for n, seed in enumerate(seeds)
         }
         plan = schedule(dict.fromkeys(calls, ()), lambda task: task.step)
@@ -53,7 +57,9 @@ class Replicas:
         return gather(results, self.output_device, self.dim)
 
 
-def _replica(module: nn.Module, device: torch.device, twins: dict[int, Tensor], made: dict[int, nn.Module]) -> nn.Module:
+def _replica(
+    module: nn.Module, device: torch.device, twins: dict[int, Tensor], made: dict[int, nn.Module]
+) -> nn.Module:
     """A copy of the structure. `functional_call` would swap tensors in the shared module, which threads cannot do."""
     if id(module) in made:
         return made[id(module)]
@@ -87,7 +93,10 @@ def _warn_if_unbalanced(gpus: list[torch.device]) -> None:
         values = [getattr(gpu, name) for gpu in properties]
         if min(values) < 0.75 * max(values):
             weakest = gpus[values.index(min(values))]
-            warnings.warn(f"{weakest} has {min(values) / max(values):.0%} of the best GPU's {name}, and sets the pace; leave it out", stacklevel=3)
+            warnings.warn(
+                f"{weakest} has {min(values) / max(values):.0%} of the best GPU's {name}, and sets the pace; leave it out",
+                stacklevel=3,
+            )
             return
 
 
@@ -110,7 +119,9 @@ class Replicated(nn.Module):
         super().__init__()
         replicas = Replicas(devices, output_device, dim)
         module.to(memory_of(replicas.devices[0]))
-        shared = {name: vars(module)[name] for name in ("_modules", "_parameters", "_buffers", "_non_persistent_buffers_set")}
+        shared = {
+            name: vars(module)[name] for name in ("_modules", "_parameters", "_buffers", "_non_persistent_buffers_set")
+        }
         vars(self).update(shared, module=module, replicas=replicas, methods=tuple(methods), training=module.training)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
@@ -130,4 +141,7 @@ class Replicated(nn.Module):
         if len(replicas.devices) > 1 or any(isinstance(argument, Shards) for argument in (*args, *kwargs.values())):
             return replicas(self.module, method, *args, **kwargs)
         args, kwargs = move((args, kwargs), replicas.devices[0])
-        return move((self.module if method == "forward" else getattr(self.module, method))(*args, **kwargs), replicas.output_device)
+        return move(
+            (self.module if method == "forward" else getattr(self.module, method))(*args, **kwargs),
+            replicas.output_device,
+        )

@@ -19,7 +19,12 @@ _LEAST_CHUNK = 32
 def stack_ops(cells: Sequence[Any], name: str = "layer") -> list[Op]:
     """Cell i reads `{name}{i}` and its own last state, and writes `{name}{i + 1}`."""
     return [
-        Op(f"{name} {i + 1}", cell, [f"{name}{i}", previous(f"{name}{i}.state")], [f"{name}{i + 1}", f"{name}{i}.state"])
+        Op(
+            f"{name} {i + 1}",
+            cell,
+            [f"{name}{i}", previous(f"{name}{i}.state")],
+            [f"{name}{i + 1}", f"{name}{i}.state"],
+        )
         for i, cell in enumerate(cells)
     ]
 
@@ -29,7 +34,9 @@ def chunk_count(executor: Executor, steps: int, layers: int, chunk: int | None, 
     if chunk is not None:
         require_count("chunk", chunk)
         return -(-steps // chunk)
-    streams = min([layers, *filter(None, executor.limits), *([torch.get_num_threads()] if device.type == "cpu" else [])])
+    streams = min(
+        [layers, *filter(None, executor.limits), *([torch.get_num_threads()] if device.type == "cpu" else [])]
+    )
     return 1 if streams == 1 else max(1, min(2 * streams, steps // _LEAST_CHUNK))
 
 
@@ -53,8 +60,12 @@ class Stack(nn.Module):
         replay: bool = True,
     ) -> None:
         super().__init__()
-        if isinstance(cells, nn.RNNBase) and (cells.bidirectional or cells.dropout or cells.proj_size or not cells.bias):
-            raise UserError(f"{cells} is not a plain stack; drop bidirectional, dropout and proj_size, and keep the bias")
+        if isinstance(cells, nn.RNNBase) and (
+            cells.bidirectional or cells.dropout or cells.proj_size or not cells.bias
+        ):
+            raise UserError(
+                f"{cells} is not a plain stack; drop bidirectional, dropout and proj_size, and keep the bias"
+            )
         self.cells = cells if isinstance(cells, nn.RNNBase) else nn.ModuleList(cells)
         self.executor, self.chunk, self.relu = Executor(max_streams, max_parallel_timesteps), chunk, relu
         self.replay = Replay() if replay else None
@@ -63,7 +74,9 @@ class Stack(nn.Module):
         cells: Any = self.cells
         if isinstance(cells, nn.RNNBase):
             layers: Any = cells.all_weights
-            cells = [LSTMCell(weights) if isinstance(cells, nn.LSTM) else GRUCell(weights, self.relu) for weights in layers]
+            cells = [
+                LSTMCell(weights) if isinstance(cells, nn.LSTM) else GRUCell(weights, self.relu) for weights in layers
+            ]
         return StepGraph(stack_ops(cells))
 
     def forward(self, x: Tensor, states: Sequence[Any] | None = None) -> tuple[Tensor, list[Any]]:
@@ -74,6 +87,12 @@ class Stack(nn.Module):
     def _run(self, x: Tensor, states: Sequence[Any] | None) -> tuple[Tensor, list[Any]]:
         graph = self.graph()
         names = [op.writes[1] for op in graph.ops]
-        chunks = x.split(self.chunk, 1) if self.chunk else x.tensor_split(chunk_count(self.executor, x.shape[1], len(names), None, x.device), 1)
-        outputs, *lasts = self.executor(graph, {"layer0": chunks}, [graph.ops[-1].writes[0], *names], dict(zip(names, states or ())))
+        chunks = (
+            x.split(self.chunk, 1)
+            if self.chunk
+            else x.tensor_split(chunk_count(self.executor, x.shape[1], len(names), None, x.device), 1)
+        )
+        outputs, *lasts = self.executor(
+            graph, {"layer0": chunks}, [graph.ops[-1].writes[0], *names], dict(zip(names, states or ()))
+        )
         return torch.cat(outputs, dim=1), [steps[-1] for steps in lasts]

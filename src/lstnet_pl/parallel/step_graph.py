@@ -57,12 +57,17 @@ class StepGraph:
     buffers: Mapping[str, int] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        for kind, names in {"op": [op.name for op in self.ops], "value": [n for op in self.ops for n in op.writes]}.items():
+        for kind, names in {
+            "op": [op.name for op in self.ops],
+            "value": [n for op in self.ops for n in op.writes],
+        }.items():
             if twice := [name for name in names if names.count(name) > 1]:
                 raise UserError(f"the {kind} {twice[0]} is defined twice in one step; rename one")
         devices = {torch.device(op.device) for op in self.ops if op.device is not None}
         if len(gpus := {device.index or 0 for device in devices if device.type != "cpu"}) > 1:
-            raise UserError(f"the ops lie on GPUs {sorted(gpus)}, and streams belong to one; use a pipeline for several")
+            raise UserError(
+                f"the ops lie on GPUs {sorted(gpus)}, and streams belong to one; use a pipeline for several"
+            )
         self.links = {op.writes[0]: _as_read(op.reads[0]) for op in self.ops if op.function is None}
         self.writers = {name: op for op in self.ops for name in op.writes}
         self.launched = [op for op in self._in_order() if op.function is not None]
@@ -98,7 +103,9 @@ class StepGraph:
         for op in (op for op in self.ops if op.function is not None):
             for name, step in (self.slot(read, 0) for read in op.reads):
                 if step > 0 or -step > self.buffers.get(name, -step):
-                    raise UserError(f"{op.name} reads {name} from {-step} steps back, when it is not there; keep more copies")
+                    raise UserError(
+                        f"{op.name} reads {name} from {-step} steps back, when it is not there; keep more copies"
+                    )
                 if step == 0 and name in self.writers:
                     before[op.name].append(self.writers[name].name)
                 elif -step == self.buffers.get(name) and self.writers[name] is not op:  # Read it before it is replaced.
@@ -106,7 +113,9 @@ class StepGraph:
         try:
             order = list(TopologicalSorter(before).static_order())
         except CycleError as error:
-            raise UserError(f"the ops {' -> '.join(error.args[1])} form a cycle within a step; read one with previous()") from error
+            raise UserError(
+                f"the ops {' -> '.join(error.args[1])} form a cycle within a step; read one with previous()"
+            ) from error
         # Of the ops that are ready, take the first listed, so that a stack keeps its order.
         waiting, done = list(self.ops), set[str]()
         for _ in order:
@@ -121,7 +130,11 @@ def _as_read(read: str | Read) -> Read:
 
 
 def plan(
-    graph: StepGraph, steps: int, max_streams: int | None = None, max_parallel_timesteps: int | None = None, reverse: bool = False
+    graph: StepGraph,
+    steps: int,
+    max_streams: int | None = None,
+    max_parallel_timesteps: int | None = None,
+    reverse: bool = False,
 ) -> Plan:
     """Steps go round-robin to as many streams as both limits allow, or to one where nothing could overlap.
 
@@ -132,6 +145,8 @@ def plan(
         require_count(name, 1 if limit is None else limit)
     needs = graph.needs(steps)
     streams = min([steps, *filter(None, limits.values())])
-    if graph.launched and all(Task(graph.launched[-1].name, step - 1) in needs[Task(graph.launched[0].name, step)] for step in range(1, steps)):
+    if graph.launched and all(
+        Task(graph.launched[-1].name, step - 1) in needs[Task(graph.launched[0].name, step)] for step in range(1, steps)
+    ):
         streams = 1
     return schedule(reversed_needs(needs) if reverse else needs, lambda task: task.step % streams)

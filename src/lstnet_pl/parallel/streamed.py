@@ -45,9 +45,14 @@ class StreamRunner:
             for number, stage in enumerate(stages):
                 if isinstance(stage.module, WindowGRU):
                     sharing = (later.module for later in stages[number + 1 :] if later.reads[0] == stage.reads[0])
-                    layers = [stage.module, *(m for module in sharing for m in module.modules() if isinstance(m, SkipGRU))]
+                    layers = [
+                        stage.module,
+                        *(m for module in sharing for m in module.modules() if isinstance(m, SkipGRU)),
+                    ]
                     x = values[stage.reads[0]]
-                    for layer, states in zip(layers, self._run(layers, x.frames, [layer.sequences(x) for layer in layers])):
+                    for layer, states in zip(
+                        layers, self._run(layers, x.frames, [layer.sequences(x) for layer in layers])
+                    ):
                         layer.runner = lambda *_, states=states: states  # type: ignore[misc]
                         ready.append(layer)
                 values[stage.name] = run_stages([stage], **values)
@@ -61,14 +66,25 @@ class StreamRunner:
 
     @staticmethod
     def graph(layers: Sequence[WindowGRU]) -> StepGraph:
-        stacks = {f"{'skip' if isinstance(layer, SkipGRU) else 'gru'}{'+' * (n > 1) * n}": layer for n, layer in enumerate(layers)}
-        return StepGraph([op for name, layer in stacks.items() for op in stack_ops([_Cell(w, layer.relu) for w in layer.weights], name)])
+        stacks = {
+            f"{'skip' if isinstance(layer, SkipGRU) else 'gru'}{'+' * (n > 1) * n}": layer
+            for n, layer in enumerate(layers)
+        }
+        return StepGraph(
+            [
+                op
+                for name, layer in stacks.items()
+                for op in stack_ops([_Cell(w, layer.relu) for w in layer.weights], name)
+            ]
+        )
 
     def _run(self, layers: list[WindowGRU], frames: Tensor, sequences: list[tuple[Tensor, range]]) -> list[Tensor]:
         depth, (starts, steps) = sum(layer.cells.num_layers for layer in layers), sequences[0]
         count = chunk_count(self.executor, len(steps), depth, self.chunk, frames.device)
         # On the CPU a batch with a block of rows for each thread is better spread by rows, which never idles.
-        by_rows = frames.is_cpu and (len(starts) > ROWS * (torch.get_num_threads() - 1) or layers[0].cells.num_layers == 1)
+        by_rows = frames.is_cpu and (
+            len(starts) > ROWS * (torch.get_num_threads() - 1) or layers[0].cells.num_layers == 1
+        )
         if self.chunk is None and (count == 1 or by_rows):
             return [run_layers(layer, frames, *sequence) for layer, sequence in zip(layers, sequences)]
 
@@ -77,17 +93,25 @@ class StreamRunner:
             size = self.chunk if self.chunk and layer is layers[0] else -(-len(steps) // count)
             parts = [steps[at : at + size] for at in range(0, size * count, size)]
             if frames.is_cuda:  # Gathered chunks have shapes that recur, and suit cuDNN.
-                gathered = frames[starts[:, None] + torch.arange(steps.start, steps.stop, steps.step, device=frames.device)]
+                gathered = frames[
+                    starts[:, None] + torch.arange(steps.start, steps.stop, steps.step, device=frames.device)
+                ]
                 inputs.append([*gathered.split(size, 1), *[None] * count][:count])
             else:
                 projected = linear(frames, layer.weights[0][0], layer.weights[0][2])
                 inputs.append([(projected, starts, part) if part else None for part in parts])
 
         def run(inputs: list[list[Any]]) -> list[Tensor]:
-            graph, ends = self.graph(layers), torch.tensor([layer.cells.num_layers for layer in layers]).cumsum(0).tolist()
+            graph, ends = (
+                self.graph(layers),
+                torch.tensor([layer.cells.num_layers for layer in layers]).cumsum(0).tolist(),
+            )
             named = {str(graph.ops[first].reads[0]): chunks for first, chunks in zip([0, *ends], inputs)}
             wanted = [graph.ops[end - 1].writes[not layer.every_state] for end, layer in zip(ends, layers)]
             results = zip(layers, self.executor(graph, named, wanted))
-            return [torch.cat([s for s in steps if s is not None], 1) if layer.every_state else steps[-1] for layer, steps in results]
+            return [
+                torch.cat([s for s in steps if s is not None], 1) if layer.every_state else steps[-1]
+                for layer, steps in results
+            ]
 
         return self.replay(run, nn.ModuleList(layers), inputs) if self.replay and frames.is_cuda else run(inputs)

@@ -37,12 +37,21 @@ class Program:
         """The values named `outputs`."""
         parameters = {id(p): p for call in self.calls.values() for p in call.parameters if p.requires_grad}
         sources = {(key, number): leaf for key, value in inputs.items() for number, leaf in _differentiable(value)}
-        run = _Run(self, dict(inputs), outputs, [*sources, *parameters], torch.is_grad_enabled() and bool(parameters or sources))
+        run = _Run(
+            self,
+            dict(inputs),
+            outputs,
+            [*sources, *parameters],
+            torch.is_grad_enabled() and bool(parameters or sources),
+        )
         if not run.taped:
             return run.forward()
         tensors = iter(_Node.apply(run, *sources.values(), *parameters.values()))
         flat = (tree_flatten(run.values[key]) for key in outputs)
-        results = [tree_unflatten([next(tensors) if _has_grad(leaf) else leaf for leaf in leaves], spec) for leaves, spec in flat]
+        results = [
+            tree_unflatten([next(tensors) if _has_grad(leaf) else leaf for leaf in leaves], spec)
+            for leaves, spec in flat
+        ]
         run.values.clear()
         return results
 
@@ -52,7 +61,11 @@ def _has_grad(leaf: Any) -> bool:
 
 
 def _differentiable(value: Any) -> list[tuple[int, Tensor]]:
-    return [(number, leaf) for number, leaf in enumerate([value] if isinstance(value, Tensor) else tree_leaves(value)) if _has_grad(leaf)]
+    return [
+        (number, leaf)
+        for number, leaf in enumerate([value] if isinstance(value, Tensor) else tree_leaves(value))
+        if _has_grad(leaf)
+    ]
 
 
 def _used_here(leaves: Iterable[Any]) -> None:
@@ -75,7 +88,9 @@ class _Run:
     sources: list[Hashable]  # Of the outer node: the place of an input's leaf, or a parameter's id.
     taped: bool
     # Per task: the leaves that it read and those that it wrote, by their places.
-    graphs: dict[Task, tuple[list[tuple[Hashable, Tensor]], list[tuple[Hashable, Tensor]]]] = field(default_factory=dict)
+    graphs: dict[Task, tuple[list[tuple[Hashable, Tensor]], list[tuple[Hashable, Tensor]]]] = field(
+        default_factory=dict
+    )
 
     def forward(self) -> list[Any]:
         readers = defaultdict(set, {key: {None} for key in self.outputs})
@@ -90,7 +105,10 @@ class _Run:
                 results = call.function(*(self._argument(key, read) for key in call.reads))
             self.values.update(zip(call.writes, results, strict=True))
             if self.taped:
-                self.graphs[task] = read, [((key, n), leaf) for key in call.writes for n, leaf in _differentiable(self.values[key])]
+                self.graphs[task] = (
+                    read,
+                    [((key, n), leaf) for key in call.writes for n, leaf in _differentiable(self.values[key])],
+                )
             for key in call.reads:
                 readers[key].discard(task)  # type: ignore[arg-type]
                 if not readers[key]:
@@ -114,7 +132,9 @@ class _Run:
     def backward(self, arriving: Mapping[Hashable, Tensor], retain: bool) -> list[Tensor | None]:
         # Each stream adds into sums of its own, and they are added up in a fixed order: no race, and the same bits.
         streams = {launch.task: launch.stream for launch in self.program.backward}
-        sums: dict[int, dict[Hashable, Tensor]] = {-1: dict(arriving)} | {stream: {} for stream in sorted(set(streams.values()))}
+        sums: dict[int, dict[Hashable, Tensor]] = {-1: dict(arriving)} | {
+            stream: {} for stream in sorted(set(streams.values()))
+        }
 
         def total(place: Hashable) -> Tensor | None:
             parts = [own.pop(place) for own in sums.values() if place in own]
@@ -137,7 +157,9 @@ class _Run:
                     own[place] = own[place] + grad if place in own else grad
 
         if not self.graphs:
-            raise RuntimeError("this graph has been through a backward pass already; pass retain_graph=True to the first")
+            raise RuntimeError(
+                "this graph has been through a backward pass already; pass retain_graph=True to the first"
+            )
         self.program.backend(self.program.backward, run)
         return [total(place) for place in self.sources]
 
@@ -157,7 +179,9 @@ class _Alias(torch.autograd.Function):
 class _Node(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, run: _Run, *_: Tensor) -> tuple[Tensor, ...]:
-        leaves = [((key, n), leaf) for key, value in zip(run.outputs, run.forward()) for n, leaf in _differentiable(value)]
+        leaves = [
+            ((key, n), leaf) for key, value in zip(run.outputs, run.forward()) for n, leaf in _differentiable(value)
+        ]
         ctx.run, ctx.places = run, [place for place, _ in leaves]
         ctx.set_materialize_grads(False)
         return tuple(leaf.detach() for _, leaf in leaves)

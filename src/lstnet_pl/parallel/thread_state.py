@@ -18,7 +18,11 @@ _generators = threading.Lock()
 
 def carried_state() -> Callable[[], AbstractContextManager[None]]:
     """A context that gives another thread this one's grad mode, autocast and dispatch modes."""
-    grad, inference, modes = torch.is_grad_enabled(), torch.is_inference_mode_enabled(), _get_current_dispatch_mode_stack()
+    grad, inference, modes = (
+        torch.is_grad_enabled(),
+        torch.is_inference_mode_enabled(),
+        _get_current_dispatch_mode_stack(),
+    )
     casts = {kind: torch.get_autocast_dtype(kind) for kind in ("cpu", "cuda") if torch.is_autocast_enabled(kind)}
 
     @contextmanager
@@ -42,7 +46,9 @@ class OwnRandomness(TorchFunctionMode):
     def __init__(self, seed: int, device: torch.device) -> None:
         super().__init__()
         self.seed = seed
-        self.generator = torch.cuda.default_generators[device.index or 0] if device.type == "cuda" else torch.default_generator
+        self.generator = (
+            torch.cuda.default_generators[device.index or 0] if device.type == "cuda" else torch.default_generator
+        )
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if not _is_random(getattr(function, "__name__", "")):
@@ -61,7 +67,9 @@ def _is_random(name: str) -> bool:
     return any(word in name for word in _RANDOM)
 
 
-def run_on(device: torch.device, function: Callable[..., Any], seed: int | None, label: str, *arguments: Any) -> list[Any]:
+def run_on(
+    device: torch.device, function: Callable[..., Any], seed: int | None, label: str, *arguments: Any
+) -> list[Any]:
     """Move the arguments and make the call, as one task of a program. An error comes out with its device named."""
     try:
         with nullcontext() if seed is None else OwnRandomness(seed, device):

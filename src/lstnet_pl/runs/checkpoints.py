@@ -42,7 +42,9 @@ def load(path: str | os.PathLike[str]) -> Checkpoint:
                 raise zipfile.BadZipFile
         checkpoint = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # A damaged pickle can raise anything.
-        raise UserError(f"{path} is damaged, or holds more than tensors and plain values; use another checkpoint") from error
+        raise UserError(
+            f"{path} is damaged, or holds more than tensors and plain values; use another checkpoint"
+        ) from error
     entry = checkpoint.get(ENTRY) if isinstance(checkpoint, dict) else None
     if not isinstance(entry, dict) or not {"format", "settings", "problem"} <= entry.keys():
         raise UserError(f"{path} was not written by lstnet_pl; give a path like RUN/checkpoints/best.ckpt")

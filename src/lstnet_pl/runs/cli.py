@@ -4,8 +4,6 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-import hydra
-
 from lstnet_pl.errors import UserError
 from lstnet_pl.runs.settings import compose, conf_folder, experiments, tidied
 
@@ -35,16 +33,16 @@ def main(argv: Sequence[str]) -> int:
     parser.add_argument("--config-dir", "-cd")
     known, rest = parser.parse_known_args(argv)
     if known.help or not argv:
-        summaries = {name: (conf_folder() / "experiment" / f"{name}.yaml").read_text("utf-8").splitlines()[1] for name in experiments()}
-        print(_HELP.format(experiments="\n".join(f"  {name:<15}{line.lstrip('#')}" for name, line in summaries.items())))
+        summaries = {
+            name: (conf_folder() / "experiment" / f"{name}.yaml").read_text("utf-8").splitlines()[1]
+            for name in experiments()
+        }
+        print(
+            _HELP.format(experiments="\n".join(f"  {name:<15}{line.lstrip('#')}" for name, line in summaries.items()))
+        )
         return 0
     try:
-        if any(argument.startswith("-") for argument in rest):
-            return _through_hydra(tidied(argv))
-        request = compose(rest, known.config_dir)
-        from lstnet_pl.runs.commands import execute
-
-        execute(request)
+        _dispatch(argv, rest, known.config_dir)
     except UserError as error:
         print(f"error: {' '.join(str(error).split())}", file=sys.stderr)
         return 1
@@ -54,6 +52,19 @@ def main(argv: Sequence[str]) -> int:
     return 0
 
 
-def _through_hydra(argv: list[str]) -> int:
-    """Hydra's own front end serves its flags, sweeps among them."""
-    return 0
+def _dispatch(argv: Sequence[str], rest: list[str], config_dir: str | None) -> None:
+    flags = {argument for argument in rest if argument.startswith("-")}
+    searching = any(argument.startswith("+search=") for argument in rest)
+    if flags - ({"-m", "--multirun"} if searching else set()):
+        from lstnet_pl.runs.sweeps import through_hydra
+
+        return through_hydra(tidied(argv))
+    overrides = [argument for argument in rest if argument not in flags]
+    request = compose(overrides, config_dir)
+    if "search" in request.settings and request.sweep_dir:
+        from lstnet_pl.runs.search import search
+
+        return search(request, overrides, config_dir, request.sweep_dir)
+    from lstnet_pl.runs.commands import execute
+
+    execute(request)

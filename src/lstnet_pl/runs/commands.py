@@ -1,5 +1,6 @@
 """Carrying out a request. Each command imports only what it needs."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -29,7 +30,7 @@ def execute(request: Request) -> None:
     path = checkpoints.locate(request.settings["ckpt_path"])
     checkpoint = checkpoints.load(path)
     # The devices that trained a model need not be at hand.
-    settings = _on_top(request, checkpoint, fresh=["strategy", "trainer"])
+    settings = _on_top(replace(request, asked=[*request.asked, "strategy", "trainer"]), checkpoint)
     if settings["out"] is not None:
         settings["out"] = str(Path(str(settings["out"])).expanduser())
     if command == "test":
@@ -83,9 +84,9 @@ def _anchor(data: Settings, source: Any) -> None:
             holder["path"] = paths if len(paths) > 1 else paths[0]
 
 
-def _on_top(request: Request, checkpoint: checkpoints.Checkpoint, fresh: list[str] | None = None) -> Settings:
+def _on_top(request: Request, checkpoint: checkpoints.Checkpoint) -> Settings:
     stored = checkpoint[checkpoints.ENTRY]["settings"]
-    settings = request.over(stored, fresh or [])
+    settings = request.over(stored)
     for key in (*_FIXED, *(["split"] if settings["command"] == "train" else [])):
         if (asked := settings["data"].get(key)) != (trained := stored["data"].get(key)):
             raise UserError(f"data.{key}={asked} differs from the checkpoint's {trained}; drop it, or train anew")

@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -54,7 +55,9 @@ class RunDirectory:
 
     def require_unused(self) -> None:
         if self.last.exists() or self.best.exists():
-            raise UserError(f"{self.path} already holds a run; choose another directory, or resume with ckpt_path={self.last}")
+            raise UserError(
+                f"{self.path} already holds a run; choose another directory, or resume with ckpt_path={self.last}"
+            )
         if self.config.exists():
             raise UserError(f"{self.path} already holds a config.yaml; choose another directory")
 
@@ -64,7 +67,9 @@ class RunDirectory:
             self.path.mkdir(parents=True, exist_ok=True)
             self.config.touch(exist_ok=not claim)
         except OSError as error:
-            raise UserError(f"cannot start a run in {self.path} ({first_line(error)}); choose another directory") from error
+            raise UserError(
+                f"cannot start a run in {self.path} ({first_line(error)}); choose another directory"
+            ) from error
         with replacing(self.config) as draft:
             draft.write_text(yaml.safe_dump(dict(settings), sort_keys=False, allow_unicode=True), "utf-8")
 
@@ -73,6 +78,11 @@ class RunDirectory:
             writer = csv.DictWriter(file, list(dict.fromkeys(["epoch", *(name for row in rows for name in row)])))
             writer.writeheader()
             writer.writerows(rows)
+
+
+def versions() -> dict[str, str]:
+    """Of the libraries that decide a run's numbers."""
+    return {name: version(name) for name in ("lstnet_pl", "torch", "pytorch-lightning", "numba", "numpy", "xarray")}
 
 
 def write_metrics(metrics: Mapping[str, float], path: Path) -> None:

@@ -37,12 +37,18 @@ class ForecastJob:
         self.problem = known or Problem.fit(self.observations, settings, make)
         self.changed = series.fingerprint() != self.problem.fingerprint
         self.model = self.problem.forecaster(settings["model"], make)
-        splits = split_frames(len(series), data["split"])._replace(test=self.problem.test_targets(series, data["split"]))
+        splits = split_frames(len(series), data["split"])._replace(
+            test=self.problem.test_targets(series, data["split"])
+        )
         train, val, test = (self.observations.examples(self.model, targets) for targets in splits)
         cells, batching = self.problem.scaling["cells"], self._batching(data, settings["seed"])
         for name, targets in {"validation": splits.val, "test": splits.test}.items():
-            if not any(np.isfinite(block[:, cells]).any() for block in series.blocks(targets)) and not (known and name != "test"):
-                raise UserError(f"the {name} split, steps {targets.start} to {targets.stop - 1}, holds no value; change data.split")
+            if not any(np.isfinite(block[:, cells]).any() for block in series.blocks(targets)) and not (
+                known and name != "test"
+            ):
+                raise UserError(
+                    f"the {name} split, steps {targets.start} to {targets.stop - 1}, holds no value; change data.split"
+                )
         self.data = ForecastData(train, val, test, cells, batching)
         val_windows = min(len(val.origins), batching.epoch_size or len(val.origins))
         self.task = ForecastTask(self.model, optimisation, settings["loss"], val, val_windows)
@@ -54,11 +60,17 @@ class ForecastJob:
         problem, series, cells = self.problem, self.observations.series, len(self.model.scaling.cells)
         step = "" if series.timeline.unit == "frames" else f" of {series.timeline.describe_step()}"
         masked = f", {problem.layout.cells - cells:,} cells masked" if cells < problem.layout.cells else ""
-        say(f"data: {', '.join(problem.layout.variables)}, {len(series):,} steps{step}, grid {problem.layout.grid}{masked}")
+        say(
+            f"data: {', '.join(problem.layout.variables)}, {len(series):,} steps{step}, grid {problem.layout.grid}{masked}"
+        )
         say(f"periods: {problem.periods or 'none'}  window: {problem.window}  horizon: {problem.horizon}")
 
     def show(self, metrics: dict[str, float]) -> None:
-        columns = [name for name in ("val/rse", "test/rse", "test/rae", "test/corr", "test/mae", "test/rmse") if name in metrics]
+        columns = [
+            name
+            for name in ("val/rse", "test/rse", "test/rae", "test/corr", "test/mae", "test/rmse")
+            if name in metrics
+        ]
         rows = [["model", *(metrics[name] for name in columns)]]
         rows += [[baseline, *(metrics.get(f"{name}_{baseline}", "") for name in columns)] for baseline in BASELINES]
         show_table([f"lead {self.model.horizon}", *columns], rows)
@@ -67,12 +79,16 @@ class ForecastJob:
             leads = self.model.leads[:: -math.ceil(self.model.horizon / 12)][::-1]
             rows = [[lead, *(metrics[f"test/{name}_lead_{lead}"] for name in names)] for lead in leads]
             show_table(["lead", *(f"test/{name}" for name in names)], rows)
-        say(f"scored {metrics['test/targets']:,.0f} test targets; left out {metrics['test/left_out']:,.0f} missing or masked")
+        say(
+            f"scored {metrics['test/targets']:,.0f} test targets; left out {metrics['test/left_out']:,.0f} missing or masked"
+        )
         if "val/rse" in metrics:
             best = min(BASELINES, key=lambda name: metrics[f"val/rse_{name}"])
             if metrics[f"val/rse_{best}"] < metrics.get("val/rse_network", metrics["val/rse"]):
                 shares = ", ".join(f"{s:.0%} {name}" for s, name in zip(self.model.blend[-1], ("network", *BASELINES)))
-                remedy = f"forecasts blend {shares}" if self.model.calibrated else "+experiment=forecast would blend it in"
+                remedy = (
+                    f"forecasts blend {shares}" if self.model.calibrated else "+experiment=forecast would blend it in"
+                )
                 say(f"on validation the {best} baseline is better than the network; {remedy}")
 
     def _batching(self, data: Settings, seed: int) -> Batching:

@@ -15,11 +15,8 @@ from lstnet_pl.data.batches import Examples, in_order
 from lstnet_pl.data.results import Result
 from lstnet_pl.errors import UserError
 from lstnet_pl.models.forecaster import BOUNDS, Forecaster
-from lstnet_pl.runs import checkpoints
-from lstnet_pl.runs.networks import Constructor
 from lstnet_pl.runs.problem import Observations, Problem, evaluation_size
 from lstnet_pl.runs.run import PathLike, Run
-from lstnet_pl.runs.settings import Settings
 
 
 class ForecastRun(Run):
@@ -55,7 +52,9 @@ class ForecastRun(Run):
                 array[rows[kept], kept.nonzero()[1]] = forecast[:, :, quantile][kept]
         return self._deliver(values, series.timeline.labels(targets), leads, out)
 
-    def forecast(self, history: Any = None, *, intervals: bool = False, out: PathLike | None = None) -> xr.DataArray | xr.Dataset:
+    def forecast(
+        self, history: Any = None, *, intervals: bool = False, out: PathLike | None = None
+    ) -> xr.DataArray | xr.Dataset:
         """The steps after the end of `history`, (time, *grid). It is a file or an array; by default the run's own."""
         history = self._data if history is None else history
         self._check(intervals, out, history)
@@ -103,13 +102,17 @@ class ForecastRun(Run):
                 origin -= 1
         if origin + 1 < window:
             raise UserError(f"the history has {origin + 1} steps, and the model reads {window}; give a longer one")
-        if not any(np.isfinite(block[:, cells]).any() for block in series.blocks(range(origin + 1 - window, origin + 1))):
+        if not any(
+            np.isfinite(block[:, cells]).any() for block in series.blocks(range(origin + 1 - window, origin + 1))
+        ):
             raise UserError(f"the last {window} steps of the history are all missing; cut it after its last value")
         for covariate in observations.covariates:
             frames = origin + np.arange(1, covariate.ahead + 1)
             if (absent := np.isnan(covariate.at(frames)).all(1)).any():
                 when = series.timeline.labels(frames[absent])[0]
-                raise UserError(f"the known-future covariate {covariate.name} has no value for {when}; add it up to the horizon")
+                raise UserError(
+                    f"the known-future covariate {covariate.name} has no value for {when}; add it up to the horizon"
+                )
         return origin
 
     def _run(self, examples: Examples, origins: np.ndarray) -> np.ndarray:

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-
 from lstnet_pl.data.image_data import ImageData
 from lstnet_pl.data.image_sets import read_images, split_images
 from lstnet_pl.errors import UserError, require_count
@@ -28,15 +27,26 @@ class ImageJob:
         images = read_images(data["name"], data["path"], data["size"])
         splits = split_images(images, (data["val_share"], data["test_share"]))
         first = images.images[splits[0][:1]][0]
-        self.problem = stored or {"classes": images.classes, "shape": [first.shape[2], *first.shape[:2]], "fingerprint": images.fingerprint()}
+        self.problem = stored or {
+            "classes": images.classes,
+            "shape": [first.shape[2], *first.shape[:2]],
+            "fingerprint": images.fingerprint(),
+        }
         if not stored:
             sample = images.images[splits[0][:: 1 + len(splits[0]) * first.size // _SAMPLED_PIXELS]] / 255
-            self.problem |= {"mean": sample.mean((0, 1, 2)).tolist(), "deviation": sample.std((0, 1, 2)).clip(1e-3).tolist()}
+            self.problem |= {
+                "mean": sample.mean((0, 1, 2)).tolist(),
+                "deviation": sample.std((0, 1, 2)).clip(1e-3).tolist(),
+            }
         self.changed = images.fingerprint() != self.problem["fingerprint"]
         if images.classes != self.problem["classes"]:
-            raise UserError(f"the data has the classes {images.classes}, and the model {self.problem['classes']}; give those")
+            raise UserError(
+                f"the data has the classes {images.classes}, and the model {self.problem['classes']}; give those"
+            )
         if self.changed and not images.held_out.any():
-            raise UserError("the folder has changed, so its test split would hold trained pictures; give train/ and test/")
+            raise UserError(
+                "the folder has changed, so its test split would hold trained pictures; give train/ and test/"
+            )
         self.model = networks.classifier(networks.constructor(settings["model"], own), settings["model"], self.problem)
         self.data = ImageData(images, splits, data["batch_size"], data["shift"], data["flip"], settings["seed"])
         optimisation = Optimisation(**settings["optimizer"])

@@ -42,7 +42,9 @@ class ImageRun(Run):
         with torch.no_grad():
             best = torch.cat([model(as_floats(pictures[batch])).softmax(1) for batch in batches]).max(1)
         names = [file.name if file == folder else file.relative_to(folder).as_posix() for file in files]
-        table = pd.DataFrame({"file": names, "label": np.array(self.classes)[best.indices.numpy()], "probability": best.values})
+        table = pd.DataFrame(
+            {"file": names, "label": np.array(self.classes)[best.indices.numpy()], "probability": best.values}
+        )
         if out is not None:
             with replacing(out) as draft:
                 table.map(as_text).to_csv(draft, index=False, float_format="%.6g", errors="surrogateescape")

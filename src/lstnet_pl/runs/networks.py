@@ -34,7 +34,12 @@ def constructor(settings: Mapping[str, Any], own: Constructor | None) -> Constru
 
 
 def classifier(make: Constructor, settings: Mapping[str, Any], problem: Mapping[str, Any]) -> nn.Module:
-    return build(make, settings, classes=len(problem["classes"]), **{name: problem[name] for name in ("shape", "mean", "deviation")})
+    return build(
+        make,
+        settings,
+        classes=len(problem["classes"]),
+        **{name: problem[name] for name in ("shape", "mean", "deviation")},
+    )
 
 
 def whole_model(settings: Mapping[str, Any], problem: dict[str, Any], own: Constructor | None) -> nn.Module:

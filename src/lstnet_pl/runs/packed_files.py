@@ -45,7 +45,9 @@ def load_packed(path: str | os.PathLike[str], module: nn.Module | networks.Const
         with safe_open(Path(path).expanduser(), "pt") as file:
             text, tensors = (file.metadata() or {}).get(_KEY), {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except (OSError, SafetensorError) as error:
-        raise UserError(f"{path} is absent, cut short or not safetensors ({first_line(error)}); export it again") from error
+        raise UserError(
+            f"{path} is absent, cut short or not safetensors ({first_line(error)}); export it again"
+        ) from error
     try:
         header = json.loads(text or "")
         version, architecture = header["format"], header["architecture"]
@@ -55,8 +57,12 @@ def load_packed(path: str | os.PathLike[str], module: nn.Module | networks.Const
         raise UserError(f"{path} has format {version}, and this release reads {FORMAT}; upgrade lstnet_pl")
     if not isinstance(module, nn.Module):
         if architecture is None:
-            raise UserError(f"{path} holds a network that is not built in; supply it with load_packed(path, module=...)")
-        architecture = tree_map(lambda leaf: tensors.pop(leaf, leaf) if str(leaf).startswith(f"{_KEY}:") else leaf, architecture)
+            raise UserError(
+                f"{path} holds a network that is not built in; supply it with load_packed(path, module=...)"
+            )
+        architecture = tree_map(
+            lambda leaf: tensors.pop(leaf, leaf) if str(leaf).startswith(f"{_KEY}:") else leaf, architecture
+        )
         architecture["model"].pop("_target_", None)
         with torch.random.fork_rng(devices=[]):
             module = networks.whole_model(architecture, architecture["problem"], module)
@@ -64,5 +70,7 @@ def load_packed(path: str | os.PathLike[str], module: nn.Module | networks.Const
     try:
         fast.load_state_dict({name: tensor for name, tensor in tensors.items() if not name.startswith(f"{_KEY}:")})
     except RuntimeError as error:
-        raise UserError(f"{path} does not fit this network ({str(error).splitlines()[1].strip()[:200]}); supply its own") from error
+        raise UserError(
+            f"{path} does not fit this network ({str(error).splitlines()[1].strip()[:200]}); supply its own"
+        ) from error
     return fast

@@ -1,5 +1,6 @@
 """Plots of a run. Each draws on `ax`, or on a new figure, and returns the axes."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from matplotlib.dates import ConciseDateFormatter
 from matplotlib.ticker import MaxNLocator
 
 from lstnet_pl.models.forecaster import BASELINES
+from lstnet_pl.runs.directory import RunDirectory
 
 # Names come from the user's file, where a dollar sign is no formula.
 _TEXT: dict[str, Any] = {"parse_math": False}
@@ -44,12 +46,16 @@ def plot_forecast(run: Any, ax: Axes | None = None) -> Axes:
     elif times.dtype == object:  # Matplotlib knows no other calendar.
         times = [date.year + (date.dayofyr - 1 + date.hour / 24) / 366 for date in times]
     for lower, label in [(3, "95% interval"), (1, "80% interval")] if forecast.shape[1] > 1 else []:
-        ax.fill_between(times, *forecast[:, lower : lower + 2].T, color="C0", alpha=0.36 - 0.07 * lower, lw=0, label=label)
+        ax.fill_between(
+            times, *forecast[:, lower : lower + 2].T, color="C0", alpha=0.36 - 0.07 * lower, lw=0, label=label
+        )
     ax.plot(times, details["truth"], color="black", lw=1, label="truth")
     ax.plot(times, forecast[:, 0], color="C0", lw=1.2, label="forecast")
     coords, place = layout.coordinates(), zip(layout.sizes, np.unravel_index(details["cell"], layout.grid))
     labels = [(dim, coords[dim].values[i] if dim in coords else i) for dim, i in place]
-    where = "".join(f", {dim} {label:g}" if isinstance(label, np.floating) else f", {dim} {label}" for dim, label in labels)
+    where = "".join(
+        f", {dim} {label:g}" if isinstance(label, np.floating) else f", {dim} {label}" for dim, label in labels
+    )
     ax.set_title(f"Lead {run.problem.horizon}{where}", pad=22, **_TEXT)
     ax.set_ylabel(_quantity(layout, layout.variable_of_cells()[details["cell"]]), **_TEXT)
     ax.legend(frameon=False, ncols=4, loc="lower center", bbox_to_anchor=(0.5, 0.97))
@@ -66,7 +72,10 @@ def plot_error_map(run: Any, ax: Axes | None = None) -> Axes:
     ticks = [coords[dim].values if dim in coords else np.arange(layout.dims[dim]) for dim in dims]
     label = f"RMSE of {_quantity(layout, 0)}"
     if len(dims) == 2:
-        ordered = [t if t.dtype.kind in "iuf" and abs(np.sign(np.diff(t)).sum()) == len(t) - 1 else np.arange(len(t)) for t in ticks]
+        ordered = [
+            t if t.dtype.kind in "iuf" and abs(np.sign(np.diff(t)).sum()) == len(t) - 1 else np.arange(len(t))
+            for t in ticks
+        ]
         mesh = ax.pcolormesh(ordered[1], ordered[0], errors, cmap="magma_r")
         ax.figure.colorbar(mesh, ax=ax).set_label(label, **_TEXT)
     else:
@@ -99,6 +108,26 @@ def plot_confusion(run: Any, ax: Axes | None = None) -> Axes:
         ax.set_xticks(range(len(counts)), run.classes, rotation=45, ha="right", **_TEXT)
         ax.set_yticks(range(len(counts)), run.classes, **_TEXT)
     ax.set(xlabel="the model's label", ylabel="true class", title="Share of each class's test images")
+    return ax
+
+
+def plot_sweep(jobs: pd.DataFrame, ax: Axes | None = None) -> Axes:
+    """The validation score by epoch of each finished job of `load_sweep`."""
+    ax, varied = axes(ax), jobs.columns[: jobs.columns.get_loc("data")]
+    for _, job in jobs[jobs["status"] == "done"].iterrows():
+        history = pd.read_csv(RunDirectory(Path(job["path"])).history)
+        for score in history.columns.intersection(["val/rse", "val/accuracy"]):
+            ax.plot(
+                history["epoch"] + 1,
+                history[score],
+                marker=".",
+                label=" ".join(f"{n}={job[n]}" for n in varied) or "job",
+            )
+            ax.set(xlabel="epoch", ylabel=score)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    if 0 < len(ax.lines) <= 12:
+        for text in ax.legend(frameon=False, fontsize="small").get_texts():
+            text.set(**_TEXT)
     return ax
 
 

@@ -39,7 +39,9 @@ class Observations:
     covariates: list[Covariate]
 
     @classmethod
-    def read(cls, data: Settings, source: Any = None, problem: Problem | None = None, tail: int | None = None) -> Observations:
+    def read(
+        cls, data: Settings, source: Any = None, problem: Problem | None = None, tail: int | None = None
+    ) -> Observations:
         """Read `source`, or else what the `data.*` settings name. For a trained `problem` it must match."""
         if source is None and data["path"] is not None:
             source = data["path"]
@@ -53,7 +55,9 @@ class Observations:
             raise UserError(f"data.covariates={given} does not say their kind; use data.covariates.past or .future")
         past, future = ([str(name) for name in listed(given[kind])] for kind in ("past", "future"))
         like = problem.layout if problem else None
-        series = read_series(source, data["variable"], reading, like=like, beside=past + future, tail=None if future else tail)
+        series = read_series(
+            source, data["variable"], reading, like=like, beside=past + future, tail=None if future else tail
+        )
         if leaking := set(future) & set(series.layout.variables):
             raise UserError(f"{leaking.pop()} is forecast, so it is not known in advance; drop it from data.covariates")
         if problem is not None:
@@ -89,7 +93,9 @@ class Problem:
         stop = splits.train.stop
         require_count("data.horizon", horizon)
         if seasonal and horizon > MOST_LEADS:
-            raise UserError(f"data.horizon={horizon} is over the {MOST_LEADS} leads allowed; use a longer step with data.resample")
+            raise UserError(
+                f"data.horizon={horizon} is over the {MOST_LEADS} leads allowed; use a longer step with data.resample"
+            )
         if data["window"] != "auto":
             require_count("data.window", data["window"])
         least = (4 if data["window"] == "auto" else data["window"]) + horizon
@@ -102,7 +108,9 @@ class Problem:
         method = data["scaling"]
         if method == "auto":
             method = "change" if seasonal else "max" if settings["model"].get("output") else "standard"
-        scaling = Scaling.fit(series.blocks(splits.train), method, layout.variable_of_cells(), layout.quantity_of_cells())
+        scaling = Scaling.fit(
+            series.blocks(splits.train), method, layout.variable_of_cells(), layout.quantity_of_cells()
+        )
         if not data["non_negative"]:
             scaling.least.fill_(-torch.inf)
         periods = infer_periods(series, stop) if data["periods"] == "auto" else _checked(listed(data["periods"]), stop)
@@ -115,7 +123,10 @@ class Problem:
             season=strongest(series, stop, periods),
             scaling=dict(scaling.state_dict()),
             covariates=torch.tensor([c.moments(stop) for c in observations.covariates]).reshape(-1, 2),
-            covariate_shapes={c.name: list(c.around(np.zeros(1, int), len(layout.variables)).shape[1:]) for c in observations.covariates},
+            covariate_shapes={
+                c.name: list(c.around(np.zeros(1, int), len(layout.variables)).shape[1:])
+                for c in observations.covariates
+            },
             fingerprint=series.fingerprint(),
             seen=splits.val.stop,
             landmark=series.checksums[: splits.val.stop][-_LANDMARK:].tolist(),
@@ -134,11 +145,17 @@ class Problem:
             facts = {"grid": grid, "cells": cells, "periods": self.periods, "clocked": self.timeline.clock is not None}
         else:
             facts = {"grid": grid if len(cells) == self.layout.cells else (len(cells),)}
-        facts |= {"window": self.window, "horizon": self.horizon, "covariate_steps": sum(steps for steps, _ in self.covariate_shapes.values())}
+        facts |= {
+            "window": self.window,
+            "horizon": self.horizon,
+            "covariate_steps": sum(steps for steps, _ in self.covariate_shapes.values()),
+        }
         if self.covariate_shapes and make is not SeasonalLSTNet:
             raise UserError("this model reads no data.covariates; drop them, or use +experiment=forecast")
         network = networks.build(make, model, **facts)
-        return Forecaster(network, Scaling(**self.scaling), grid, self.window, self.horizon, self.season, self.covariates)
+        return Forecaster(
+            network, Scaling(**self.scaling), grid, self.window, self.horizon, self.season, self.covariates
+        )
 
     def require_same_steps(self, timeline: Timeline) -> None:
         ours = self.timeline
@@ -147,7 +164,9 @@ class Problem:
         if ours.calendar != timeline.calendar:
             found, needed = (axis.calendar or "standard" for axis in (timeline, ours))
             raise UserError(f"the data has the {found} calendar, and the model the {needed} one; convert it")
-        raise UserError(f"the data has steps of {timeline.describe_step()}, and the model of {ours.describe_step()}; resample it")
+        raise UserError(
+            f"the data has steps of {timeline.describe_step()}, and the model of {ours.describe_step()}; resample it"
+        )
 
     def test_targets(self, series: Series, shares: list[float]) -> range:
         """The test split, less any frame that trained or validated the model, however the file has changed."""
@@ -159,7 +178,9 @@ class Problem:
             if len(found := np.flatnonzero((runs == self.landmark).all(1))):
                 seen = int(found[-1]) + len(self.landmark)
         if max(test.start, seen) >= len(series):
-            raise UserError(f"none of the data's {len(series)} steps lies after those that trained the model; give later data")
+            raise UserError(
+                f"none of the data's {len(series)} steps lies after those that trained the model; give later data"
+            )
         return range(max(test.start, seen), len(series))
 
 

@@ -33,7 +33,13 @@ def launched() -> bool:
 def process_count(settings: Settings) -> tuple[int, int]:
     """Processes per node, and nodes. Left at one, they are what the launcher started."""
     devices, nodes = settings["trainer"]["devices"], settings["trainer"]["num_nodes"]
-    devices = len(devices) if isinstance(devices, list) else max(torch.cuda.device_count(), 1) if devices in ("auto", -1) else devices
+    devices = (
+        len(devices)
+        if isinstance(devices, list)
+        else max(torch.cuda.device_count(), 1)
+        if devices in ("auto", -1)
+        else devices
+    )
     require_count("trainer.devices", devices)
     require_count("trainer.num_nodes", nodes)
     if not launched():
@@ -43,7 +49,9 @@ def process_count(settings: Settings) -> tuple[int, int]:
     world = int(os.environ.get("WORLD_SIZE") or os.environ["SLURM_STEP_NUM_TASKS"])
     local = int(os.environ.get("LOCAL_WORLD_SIZE") or world // int(os.environ.get("SLURM_STEP_NUM_NODES", 1)))
     if devices not in (1, local) or nodes not in (1, world // local):
-        raise UserError(f"trainer.devices={devices} on {nodes} nodes, but {local} on {world // local} were started; make them agree")
+        raise UserError(
+            f"trainer.devices={devices} on {nodes} nodes, but {local} on {world // local} were started; make them agree"
+        )
     return local, world // local
 
 
@@ -53,20 +61,37 @@ def across_ranks(settings: Settings, call: Callable[[], Any]) -> Any:
     if count == 1 or launched():
         return call()
     if settings["strategy"]["name"] not in ("auto", "ddp"):
-        raise UserError(f"strategy={settings['strategy']['name']} runs in one process, not trainer.devices={count}; use strategy.devices")
+        raise UserError(
+            f"strategy={settings['strategy']['name']} runs in one process, not trainer.devices={count}; use strategy.devices"
+        )
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "WORLD_SIZE": count, "LOCAL_WORLD_SIZE": count, "GROUP_RANK": 0}
-    shared |= {"TORCHELASTIC_RUN_ID": "lstnet_pl",  "OMP_NUM_THREADS": max(1, torch.get_num_threads() // count)}
+    shared = {
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": port,
+        "WORLD_SIZE": count,
+        "LOCAL_WORLD_SIZE": count,
+        "GROUP_RANK": 0,
+    }
+    shared |= {"TORCHELASTIC_RUN_ID": "lstnet_pl", "OMP_NUM_THREADS": max(1, torch.get_num_threads() // count)}
     shared["PYTHONPATH"] = os.pathsep.join(sys.path)
     with TemporaryDirectory() as name:
         folder, ranks = Path(name), []
         (folder / "call").write_bytes(cloudpickle.dumps(call))
         try:
             for rank in range(count):
-                environment = os.environ | {key: str(value) for key, value in (shared | {"RANK": rank, "LOCAL_RANK": rank}).items()}
-                ranks.append(subprocess.Popen([sys.executable, "-m", __name__, name], stdin=subprocess.PIPE, env=environment, start_new_session=True))
+                environment = os.environ | {
+                    key: str(value) for key, value in (shared | {"RANK": rank, "LOCAL_RANK": rank}).items()
+                }
+                ranks.append(
+                    subprocess.Popen(
+                        [sys.executable, "-m", __name__, name],
+                        stdin=subprocess.PIPE,
+                        env=environment,
+                        start_new_session=True,
+                    )
+                )
             while None in (codes := [rank.poll() for rank in ranks]) and not any(codes):
                 time.sleep(0.05)
         finally:  # Checkpoints are written whole or not at all, so a kill loses no more than the current epoch.
@@ -78,7 +103,9 @@ def across_ranks(settings: Settings, call: Callable[[], Any]) -> Any:
         failures = sorted(folder.glob("error*"), key=lambda path: path.stat().st_mtime_ns)
         killed = [rank for rank, code in enumerate(codes) if code and not (folder / f"error{rank}").exists()]
         if killed or not failures:
-            raise UserError(f"rank {killed[0]} died with status {codes[killed[0]]}; resume with ckpt_path=RUN/checkpoints/last.ckpt")
+            raise UserError(
+                f"rank {killed[0]} died with status {codes[killed[0]]}; resume with ckpt_path=RUN/checkpoints/last.ckpt"
+            )
         kind, text = pickle.loads(failures[0].read_bytes())
         raise kind(text)
 
@@ -95,7 +122,11 @@ def _serve(folder: Path) -> None:
         if rank == "0":
             (folder / "result").write_bytes(pickle.dumps(result))
     except Exception as error:
-        report = (UserError, str(error)) if isinstance(error, UserError) else (RuntimeError, f"rank {rank} failed:\n{traceback.format_exc()}")
+        report = (
+            (UserError, str(error))
+            if isinstance(error, UserError)
+            else (RuntimeError, f"rank {rank} failed:\n{traceback.format_exc()}")
+        )
         with replacing(folder / f"error{rank}") as draft:
             draft.write_bytes(pickle.dumps(report))
         status = 1

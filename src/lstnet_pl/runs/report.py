@@ -12,7 +12,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from lstnet_pl.files import replacing
-from lstnet_pl.runs.plots import plot_history
+from lstnet_pl.runs.directory import RunDirectory, versions
+from lstnet_pl.runs.plots import plot_history, plot_sweep
 
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 54rem; margin: 2rem auto; padding: 0 1rem; color: #222 }
@@ -24,7 +25,12 @@ pre { background: #f5f5f5; padding: 1rem; overflow-x: auto }
 
 
 def table(frame: pd.DataFrame, **options: Any) -> str:
-    return frame.to_html(border=0, na_rep="", float_format=lambda value: f"{value:.4g}" if abs(value) < 1e4 else f"{value:,.0f}", **options)
+    return frame.to_html(
+        border=0,
+        na_rep="",
+        float_format=lambda value: f"{value:.4g}" if abs(value) < 1e4 else f"{value:,.0f}",
+        **options,
+    )
 
 
 def summary(run: Any) -> str:
@@ -65,3 +71,23 @@ def write_report(run: Any) -> None:
         "Versions": table(pd.Series(origin).to_frame(), header=False),
     }
     write_page(run.path / "report.html", str(run.config["name"]), sections)
+
+
+def write_sweep_report(folder: Path, jobs: pd.DataFrame, board: pd.DataFrame) -> None:
+    done = [RunDirectory(Path(path)) for path in jobs["path"][jobs["status"] == "done"]]
+    shown = [
+        name
+        for name in jobs
+        if "/" not in name or name.endswith(("/rse", "/rse_persistence", "/rse_seasonal", "/accuracy"))
+    ]
+    sections = {
+        "Leaderboard": table(board, index=False),
+        "Jobs": table(
+            jobs[shown].assign(path=[Path(path).name for path in jobs["path"]]).fillna({"reason": ""}), index=False
+        ),
+    }
+    if done:
+        sections["Curves"] = picture(partial(plot_sweep, jobs), folder / "curves.png")
+        sections["Settings of the first job"] = f"<pre>{escape(done[0].config.read_text('utf-8'))}</pre>"
+    sections["Versions"] = table(pd.Series(versions()).to_frame(), header=False)
+    write_page(folder / "report.html", f"Sweep {folder.resolve().name}", sections)

@@ -44,7 +44,9 @@ class Run:
 
     model: nn.Module
 
-    def __init__(self, checkpoint: checkpoints.Checkpoint, path: Path, settings: Settings, own: Constructor | None, data: Any) -> None:
+    def __init__(
+        self, checkpoint: checkpoints.Checkpoint, path: Path, settings: Settings, own: Constructor | None, data: Any
+    ) -> None:
         self.directory = RunDirectory.holding(path)
         self.path = self.directory.path if self.directory else path.parent
         self.checkpoint_path, self.config = path, Config(settings)
@@ -94,7 +96,9 @@ class Run:
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        scores = "".join(f", {name}={self.metrics[name]:.4g}" for name in ("test/rse", "test/accuracy") if name in self.metrics)
+        scores = "".join(
+            f", {name}={self.metrics[name]:.4g}" for name in ("test/rse", "test/accuracy") if name in self.metrics
+        )
         return f"Run({str(self.path)!r}{scores})"
 
     def _repr_html_(self) -> str:

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,8 @@ Settings = dict[str, Any]
 _PATH_KEYS = {"data.path", "data.covariates.path", "out", "ckpt_path", "init_from", "hydra.run.dir", "hydra.sweep.dir"}
 # They say what to do this time, so they never come from a checkpoint.
 _OF_THE_CALL = "command", "out", "ckpt_path", "init_from"
+# They take keys that a checkpoint's settings lack.
+_OPEN = "trainer", "callbacks", "logger", "strategy"
 
 
 def conf_folder() -> Path:
@@ -71,6 +73,7 @@ class Request:
     settings: Settings
     asked: list[str]
     run_dir: Path | None = None
+    sweep_dir: Path | None = None
 
     @classmethod
     def of(cls, config: DictConfig, overrides: Sequence[str], run_dir: Path | None) -> "Request":
@@ -79,17 +82,20 @@ class Request:
         keys = [override.partition("=")[0].lstrip("+~") for override in overrides]
         return cls(settings, [key for key in keys if key.split(".")[0] in settings], run_dir)
 
-    def over(self, stored: Settings, fresh: Sequence[str] = ()) -> Settings:
-        """A checkpoint's settings, with what was asked for on top, and the `fresh` ones as composed."""
+    def over(self, stored: Settings) -> Settings:
+        """A checkpoint's settings, with what was asked for on top."""
         settings = inert(stored)
-        for key in sorted([*_OF_THE_CALL, *fresh, *self.asked], key=len):
+        for key in sorted([*_OF_THE_CALL, *self.asked], key=len):
             *parents, leaf = key.split(".")
             source, target = self.settings, settings
             for parent in parents:
-                source, target = source[parent], target.get(parent)
+                source, target = (
+                    source[parent],
+                    target.setdefault(parent, {}) if parents[0] in _OPEN else target.get(parent),
+                )
                 if not isinstance(target, dict):
                     raise UserError(f"{key} is not a setting of this run; its config.yaml lists them")
-            if leaf not in target and parents[:1] not in (["trainer"], ["callbacks"], ["logger"], ["strategy"]):
+            if leaf not in target and key.split(".")[0] not in _OPEN:
                 raise UserError(f"{key} is not a setting of this run; choose from {', '.join(target)}")
             target[leaf] = source.get(leaf)
         if "_target_" in self.settings["model"]:  # The user's own class, supplied again.
@@ -101,7 +107,11 @@ def inert(stored: Settings) -> Settings:
     """Stored settings without anything that names code. They never pass through OmegaConf either."""
     stored = copy.deepcopy(stored)
     stored["model"].pop("_target_", None)
-    return stored | {"callbacks": {}, "logger": {}, "trainer": {k: v for k, v in stored["trainer"].items() if not isinstance(v, dict)}}
+    return stored | {
+        "callbacks": {},
+        "logger": {},
+        "trainer": {k: v for k, v in stored["trainer"].items() if not isinstance(v, dict)},
+    }
 
 
 def compose(overrides: Sequence[str], config_dir: str | os.PathLike[str] | None = None) -> Request:
@@ -114,11 +124,13 @@ def compose(overrides: Sequence[str], config_dir: str | os.PathLike[str] | None 
     try:
         with plain_errors(), hydra.initialize_config_dir(str(conf_folder()), version_base="1.3"):
             config = hydra.compose("config", overrides, return_hydra_config=True)
-            run_dir = config.hydra.run.dir
+            run_dir, sweep_dir = str(config.hydra.run.dir), str(config.hydra.sweep.dir)
     finally:
         GlobalHydra.instance().hydra = outer
     own = OmegaConf.masked_copy(config, [key for key in map(str, config) if key != "hydra"])
-    return Request.of(own, overrides, None if run_dir == "" else Path(str(run_dir)).expanduser())
+    return replace(
+        Request.of(own, overrides, Path(run_dir).expanduser() if run_dir else None), sweep_dir=Path(sweep_dir)
+    )
 
 
 @contextmanager

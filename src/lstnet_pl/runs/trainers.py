@@ -37,7 +37,11 @@ def make_trainer(settings: Settings, callbacks: list[Any], folder: Path | None) 
     if given["precision"] in ("16-true", "bf16-true"):
         raise UserError(f"trainer.precision={given['precision']} would round the data and the sums; use bf16-mixed")
     # cuDNN's autotuning picks by the clock, so a deterministic run goes without.
-    arguments = {"enable_model_summary": False, "num_sanity_val_steps": 0, "benchmark": not given["deterministic"]} | given
+    arguments = {
+        "enable_model_summary": False,
+        "num_sanity_val_steps": 0,
+        "benchmark": not given["deterministic"],
+    } | given
     arguments |= {
         "accelerator": kind or given["accelerator"],
         "strategy": strategy,
@@ -68,14 +72,20 @@ def _strategy(settings: Settings, processes: int) -> tuple[Any, str | None]:
     require_choice("strategy.name", name, ["auto", "ddp", *_STRATEGIES])
     make = _STRATEGIES.get(name, DDPStrategy)
     for key in options:
-        require_choice("a setting of this strategy", key, set(inspect.signature(make).parameters) - {"report", "lightning"})
+        require_choice(
+            "a setting of this strategy", key, set(inspect.signature(make).parameters) - {"report", "lightning"}
+        )
     if processes > 1 and make is not DDPStrategy:
         raise UserError(f"strategy={name} runs in one process, not {processes}; list its devices in strategy.devices")
     if processes == 1 and make is DDPStrategy:  # With nothing to synchronise, it is the device or the pipeline alone.
         (devices,) = DDPStrategy(options["devices"]).devices or [None]
         if devices is None:
             return "auto", None
-        make, options = (PipelineStrategy, options | {"devices": devices}) if len(devices) > 1 else (ReplicateStrategy, {"devices": devices})
+        make, options = (
+            (PipelineStrategy, options | {"devices": devices})
+            if len(devices) > 1
+            else (ReplicateStrategy, {"devices": devices})
+        )
     strategy = make(**options, **({"report": say} if make in (PipelineStrategy, DDPStrategy) else {}))
     if make is DDPStrategy:
         return strategy, strategy.devices and strategy.devices[0][0].type
@@ -86,7 +96,9 @@ def _on_the_cpu(settings: Settings, processes: int, kind: str) -> tuple[Any, str
     """`trainer.accelerator=cpu` holds where the strategy names no device itself."""
     accelerator, strategy = settings["trainer"]["accelerator"], settings["strategy"]
     if accelerator != "cpu" or strategy["devices"] or any(strategy.get("placement", {}).values()):
-        raise UserError(f"trainer.accelerator={accelerator}, but the strategy's devices are {kind}; drop one of the two")
+        raise UserError(
+            f"trainer.accelerator={accelerator}, but the strategy's devices are {kind}; drop one of the two"
+        )
     return _strategy(strategy | {"devices": ["cpu"]}, processes)
 
 
@@ -98,7 +110,9 @@ def _instances(configs: Any) -> list[Any]:
     try:
         return [instantiate(config, _convert_="all") for config in configs]
     except InstantiationException as error:
-        raise UserError(f"{first_line(error)} {first_line(error.__cause__ or error)}; check it, and what it needs") from error
+        raise UserError(
+            f"{first_line(error)} {first_line(error.__cause__ or error)}; check it, and what it needs"
+        ) from error
 
 
 def _has_bfloat16(accelerator: str) -> bool:

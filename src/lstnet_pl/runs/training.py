@@ -1,28 +1,20 @@
 """The `train` and `test` commands, for any task."""
 
-import inspect
-import signal
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pytorch_lightning as pl
 import torch
-from hydra.utils import instantiate
-from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
-from lstnet_pl.errors import UserError, first_line, require_count
+from lstnet_pl.errors import UserError, require_count
 from lstnet_pl.files import replacing
 from lstnet_pl.runs import checkpoints, networks
-from lstnet_pl.runs.console import quiet, say
-from lstnet_pl.runs.directory import RunDirectory, write_metrics
+from lstnet_pl.runs.console import say
+from lstnet_pl.runs.directory import RunDirectory, versions, write_metrics
 from lstnet_pl.runs.forecast_job import ForecastJob
 from lstnet_pl.runs.image_job import ImageJob
-from lstnet_pl.runs.keeper import Keeper, SafeCheckpointIO
+from lstnet_pl.runs.keeper import Keeper
 from lstnet_pl.runs.networks import Constructor
 from lstnet_pl.runs.progress import ProgressBar
 from lstnet_pl.runs.report import write_report
@@ -32,10 +24,11 @@ from lstnet_pl.runs.trainers import make_trainer, tamed_lightning
 from lstnet_pl.tasks.averaging import AveragedWeights
 
 _JOBS = {"forecast": ForecastJob, "classify": ImageJob}
-_LIBRARIES = "lstnet_pl", "torch", "pytorch-lightning", "numba", "numpy", "xarray"
 
 
-def fit(settings: Settings, directory: RunDirectory, source: Any = None, own: Constructor | None = None) -> RunDirectory:
+def fit(
+    settings: Settings, directory: RunDirectory, source: Any = None, own: Constructor | None = None
+) -> RunDirectory:
     """Train or resume, test the best checkpoint, and fill the run directory."""
     resumed, patience = settings["ckpt_path"], settings["early_stopping"]["patience"]
     require_count("seed", settings["seed"], least=0)
@@ -47,15 +40,18 @@ def fit(settings: Settings, directory: RunDirectory, source: Any = None, own: Co
     job = _JOBS[settings["task"]](settings, source, own, earlier and earlier[checkpoints.ENTRY]["problem"])
     if job.changed:
         raise UserError(f"the data has changed since {resumed} was trained; start a new run from it with init_from")
+    if settings["trainer"]["precision"] in ("64-true", "64", 64):
+        job.model.double()  # Lightning would do so only after a resume has rounded the weights.
     if earlier:
         checkpoints.restore(job.model, earlier)
     elif settings["init_from"]:
         donor = checkpoints.load(checkpoints.locate(settings["init_from"]))
-        say(f"weights that did not match: {', '.join(checkpoints.borrow(job.model, donor, job.transferable)) or 'none'}")
+        say(
+            f"weights that did not match: {', '.join(checkpoints.borrow(job.model, donor, job.transferable)) or 'none'}"
+        )
     del earlier
 
-    entry = {"format": checkpoints.FORMAT, "settings": settings, "problem": job.stored()}
-    entry["versions"] = {name: version(name) for name in _LIBRARIES}
+    entry = {"format": checkpoints.FORMAT, "settings": settings, "problem": job.stored(), "versions": versions()}
     keeper = Keeper(directory, entry, patience, bool(resumed))
     callbacks: list[pl.Callback] = [keeper]
     callbacks += [ProgressBar()] if settings["trainer"]["enable_progress_bar"] else []

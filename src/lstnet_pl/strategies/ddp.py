@@ -21,7 +21,11 @@ class DDPStrategy(KeepsPlacement, strategies.DDPStrategy):
     """
 
     def __init__(
-        self, devices: Sequence[Any] | None = None, micro_batches: int | None = None, report: Callable[[str], None] | None = print, **lightning: Any
+        self,
+        devices: Sequence[Any] | None = None,
+        micro_batches: int | None = None,
+        report: Callable[[str], None] | None = print,
+        **lightning: Any,
     ) -> None:
         super().__init__(**lightning)
         self.nested = isinstance(devices, list | tuple) and all(isinstance(own, list | tuple) for own in devices)
@@ -48,7 +52,9 @@ class DDPStrategy(KeepsPlacement, strategies.DDPStrategy):
         if self.pipeline is None and len(own := self.own_devices or []) > 1:
             self.pipeline = Pipeline(own, micro_batches=self.micro_batches, report=self.report)
         # Only batch norm's buffers drift apart between processes.
-        drifting = any(getattr(module, "running_mean", None) is not None for module in trainer.lightning_module.modules())
+        drifting = any(
+            getattr(module, "running_mean", None) is not None for module in trainer.lightning_module.modules()
+        )
         self._ddp_kwargs.setdefault("broadcast_buffers", drifting)
         super().setup(trainer)
 

@@ -32,7 +32,9 @@ class KeepsPlacement:
             return
         model = staged(task)
         if model is None:
-            raise UserError(f"{type(task).__name__} holds no model with `stages` and a `runner`; add them, or use replicate")
+            raise UserError(
+                f"{type(task).__name__} holds no model with `stages` and a `runner`; add them, or use replicate"
+            )
         self.pipeline.apply(model)
         placed = {module for stage in model.stages for module in stage.module.modules()}
         for module in set(task.modules()) - placed:
@@ -48,7 +50,9 @@ class KeepsPlacement:
         result = super().training_step(*args, **kwargs)  # type: ignore[misc]
         for optimizer in self.optimizers if balancing else []:  # The weights have just moved.
             for weight, state in optimizer.state.items():
-                state |= {k: v.to(weight.device) for k, v in state.items() if torch.is_tensor(v) and (v.ndim or v.is_cuda)}
+                state |= {
+                    k: v.to(weight.device) for k, v in state.items() if torch.is_tensor(v) and (v.ndim or v.is_cuda)
+                }
         return result
 
     def teardown(self) -> None:

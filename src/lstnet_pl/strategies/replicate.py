@@ -23,7 +23,11 @@ class ReplicateStrategy(SingleDeviceStrategy):
     strategy_name = "replicate"
 
     def __init__(
-        self, devices: Sequence[Device] | None = None, output_device: Device | None = None, dim: int = 0, module: str | None = None
+        self,
+        devices: Sequence[Device] | None = None,
+        output_device: Device | None = None,
+        dim: int = 0,
+        module: str | None = None,
     ) -> None:
         self.replicas, self.module = Replicas(devices, output_device, dim), module
         self.network: nn.Module | None = None
@@ -45,7 +49,12 @@ class ReplicateStrategy(SingleDeviceStrategy):
             return task.get_submodule(self.module)
         children = [child for child in task.children() if next(child.parameters(), None) is not None]
         own_forward = type(task).forward is not pl.LightningModule.forward
-        for found in (getattr(task, "network", None), staged(task), children[0] if len(children) == 1 else None, task if own_forward else None):
+        for found in (
+            getattr(task, "network", None),
+            staged(task),
+            children[0] if len(children) == 1 else None,
+            task if own_forward else None,
+        ):
             if isinstance(found, nn.Module) and type(found).forward is not nn.Module.forward:
                 return found
         raise UserError(f"it is unclear which part of {type(task).__name__} to replicate; name it with module=")

@@ -9,13 +9,12 @@ import pytorch_lightning as pl
 from pytorch_lightning.strategies import SingleDeviceStrategy
 
 from lstnet_pl.errors import UserError, require_count
-from lstnet_pl.layers.recurrent import WindowGRU, run_layers
+from lstnet_pl.layers.recurrent import WindowGRU
 from lstnet_pl.parallel.devices import Device, chosen, memory_of
 from lstnet_pl.parallel.drawing import traced
 from lstnet_pl.parallel.executor import Executor
 from lstnet_pl.parallel.stacks import Stack
 from lstnet_pl.parallel.streamed import StreamRunner
-from lstnet_pl.stages import run_stages
 from lstnet_pl.strategies.hooks import staged
 
 _TRACED_STEP = 4
@@ -40,9 +39,16 @@ class StreamsStrategy(SingleDeviceStrategy):
         trace: str | None = None,
     ) -> None:
         if devices is not None and len(chosen(devices)) > 1:
-            raise UserError(f"strategy.devices={devices} names several, and streams belong to one; give one, or use pipeline")
+            raise UserError(
+                f"strategy.devices={devices} names several, and streams belong to one; give one, or use pipeline"
+            )
         require_count("strategy.chunk", 1 if chunk is None else chunk)
-        self.executor, self.chunk, self.replay, self.trace = Executor(max_streams, max_parallel_timesteps), chunk, replay, trace
+        self.executor, self.chunk, self.replay, self.trace = (
+            Executor(max_streams, max_parallel_timesteps),
+            chunk,
+            replay,
+            trace,
+        )
         self.undo = ExitStack()
         super().__init__(memory_of(chosen(devices)[0]))
 

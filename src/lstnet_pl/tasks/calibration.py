@@ -33,14 +33,18 @@ class Calibration(Metric):
         firsts = (origins.to(truth.device) * 2_654_435_761 >> 8) % self.stride
         cells = firsts[:, None] + torch.arange(0, count, self.stride, device=truth.device)
         rows, cells = (cells < count).nonzero()[:, 0], cells[cells < count]
-        offset, scale, weight, least = (x[cells, None] for x in (scaling.offset, scaling.scale, scaling.weight, scaling.least))
+        offset, scale, weight, least = (
+            x[cells, None] for x in (scaling.offset, scaling.scale, scaling.weight, scaling.least)
+        )
         y = (truth[rows, :, cells] - offset) / scale
         facts = torch.stack([y, weight.expand_as(y), ((least - offset) / scale).expand_as(y)], dim=2)
         self.kept.append(torch.cat([facts, scaled[rows, :, :, cells], baselines[rows, :, :, cells]], dim=2))
 
     def compute(self) -> tuple[Tensor, Tensor]:
         """The blend (L, 3) and the stretch (L, 2)."""
-        blends, stretches = zip(*(_fit(lead) for lead in dim_zero_cat(self.kept).cpu().double().numpy().transpose(1, 2, 0)))
+        blends, stretches = zip(
+            *(_fit(lead) for lead in dim_zero_cat(self.kept).cpu().double().numpy().transpose(1, 2, 0))
+        )
         return torch.tensor(np.array(blends)), torch.tensor(stretches)
 
 

@@ -24,7 +24,9 @@ class ClassificationTask(Task):
 
     monitor, higher_is_better = "val/accuracy", True
 
-    def __init__(self, model: nn.Module, optimisation: Optimisation, classes: int, label_smoothing: float = 0.0) -> None:
+    def __init__(
+        self, model: nn.Module, optimisation: Optimisation, classes: int, label_smoothing: float = 0.0
+    ) -> None:
         super().__init__(model, optimisation)
         self.classes, self.label_smoothing = classes, label_smoothing
         self.signs: list[Tensor] = []
@@ -37,7 +39,9 @@ class ClassificationTask(Task):
 
     def on_validation_epoch_start(self) -> None:
         top = {"accuracy": 1, "top5": min(5, self.classes)}
-        accuracies: Any = {name: MulticlassAccuracy(self.classes, k, "micro", validate_args=False) for name, k in top.items()}
+        accuracies: Any = {
+            name: MulticlassAccuracy(self.classes, k, "micro", validate_args=False) for name, k in top.items()
+        }
         self.meters = {
             "accuracies": MetricCollection(accuracies, compute_groups=False).to(self.device),
             "sums": Total(2).to(self.device),  # The loss, and the images.
@@ -57,7 +61,9 @@ class ClassificationTask(Task):
     def on_validation_epoch_end(self) -> None:
         scores = {f"val/{name}": value for name, value in self._results().items()}
         if self.signs:
-            flips = sum(int((is_positive(w) != before).sum()) for w, before in zip(real_weights(self.model), self.signs))
+            flips = sum(
+                int((is_positive(w) != before).sum()) for w, before in zip(real_weights(self.model), self.signs)
+            )
             scores["train/flipped"] = flips / sum(signs.numel() for signs in self.signs)
         self.report_epoch(scores)
 
@@ -68,7 +74,11 @@ class ClassificationTask(Task):
 
     def _results(self) -> dict[str, float]:
         loss, count = self.meters["sums"].compute().tolist()
-        return {name: float(value) for name, value in self.meters["accuracies"].compute().items()} | {"loss": loss / count}
+        return {name: float(value) for name, value in self.meters["accuracies"].compute().items()} | {
+            "loss": loss / count
+        }
 
     def _nll(self, scores: Tensor, labels: Tensor, smoothing: float = 0.0) -> Tensor:
-        return F.cross_entropy(scores, labels.to(scores.device), ignore_index=NO_LABEL, reduction="sum", label_smoothing=smoothing)
+        return F.cross_entropy(
+            scores, labels.to(scores.device), ignore_index=NO_LABEL, reduction="sum", label_smoothing=smoothing
+        )

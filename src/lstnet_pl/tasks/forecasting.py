@@ -35,7 +35,9 @@ class ForecastTask(Task):
     monitor = "val/rse"
     model: Forecaster
 
-    def __init__(self, model: Forecaster, optimisation: Optimisation, loss: str, val: Examples, val_windows: int) -> None:
+    def __init__(
+        self, model: Forecaster, optimisation: Optimisation, loss: str, val: Examples, val_windows: int
+    ) -> None:
         super().__init__(model, optimisation)
         require_choice("loss", loss, _LOSSES)
         self.loss, self.val, self.val_windows = loss, val, val_windows
@@ -49,7 +51,9 @@ class ForecastTask(Task):
         errors = truth.nan_to_num_(0) - (scaled[:, :, QUANTILES:] if self.model.calibrated else scaled)  # Per member.
         total = _LOSSES[self.loss](errors, weight).sum() / errors.shape[2]
         if self.model.calibrated:
-            total = total + _BOUNDS_WEIGHT * _pinball(truth - scaled[:, :, :1].detach(), scaled[:, :, 1:QUANTILES], weight)
+            total = total + _BOUNDS_WEIGHT * _pinball(
+                truth - scaled[:, :, :1].detach(), scaled[:, :, 1:QUANTILES], weight
+            )
         return self.step_loss(total, batch.observed)
 
     def on_validation_epoch_start(self) -> None:
@@ -62,7 +66,9 @@ class ForecastTask(Task):
         scaled, history = self.model.scaled(*batch.inputs), batch.inputs.history
         self.meters["scores"].update(self.model.scaling.restore(scaled[:, :, 0]), batch.truth)
         if self.model.calibrated:
-            self.meters["calibration"].update(self.model, history.ends, scaled, self.model.baselines(history), batch.truth)
+            self.meters["calibration"].update(
+                self.model, history.ends, scaled, self.model.baselines(history), batch.truth
+            )
 
     def on_validation_epoch_end(self) -> None:
         scores = self.meters["scores"].results()

@@ -28,7 +28,9 @@ def _orthogonalised(x: Tensor) -> Tensor:
 
 
 class Muon(torch.optim.AdamW):
-    def __init__(self, groups: list[dict[str, Any]], matrices: Sequence[Tensor], lr: float, weight_decay: float, fused: bool) -> None:
+    def __init__(
+        self, groups: list[dict[str, Any]], matrices: Sequence[Tensor], lr: float, weight_decay: float, fused: bool
+    ) -> None:
         super().__init__([*groups, {"params": matrices, "weight_decay": weight_decay}], lr, fused=fused)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -36,8 +38,13 @@ class Muon(torch.optim.AdamW):
         group = self.param_groups[-1]
         with torch.no_grad():
             for weight in (weight for weight in group["params"] if weight.grad is not None):
-                state = self.state[weight] = self.state[weight] or {"step": torch.zeros(()), "mean": torch.zeros_like(weight)}
-                direction = _orthogonalised(weight.grad.lerp(state["mean"].lerp_(weight.grad, 1 - _MOMENTUM), _MOMENTUM))
+                state = self.state[weight] = self.state[weight] or {
+                    "step": torch.zeros(()),
+                    "mean": torch.zeros_like(weight),
+                }
+                direction = _orthogonalised(
+                    weight.grad.lerp(state["mean"].lerp_(weight.grad, 1 - _MOMENTUM), _MOMENTUM)
+                )
                 weight.mul_(1 - group["lr"] * group["weight_decay"])
                 weight.sub_(direction, alpha=group["lr"] * _GAIN * max(weight.shape) ** 0.5)
                 weight.grad = None  # So that AdamW passes it by.

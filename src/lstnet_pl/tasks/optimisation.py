@@ -57,7 +57,11 @@ class Optimisation:
             return Bop(groups, apart, self.lr, self.bop_adaptivity, self.bop_threshold)
         # The fused step undoes float16's loss scaling itself, too late for clipping.
         fused = trainer.precision != "16-mixed" and all(type(p) is nn.Parameter for p in trained)
-        optimizer = Muon(groups, apart, self.lr, self.weight_decay, fused) if apart else torch.optim.AdamW(groups, self.lr, fused=fused)
+        optimizer = (
+            Muon(groups, apart, self.lr, self.weight_decay, fused)
+            if apart
+            else torch.optim.AdamW(groups, self.lr, fused=fused)
+        )
         constrain(model, optimizer)
         return optimizer
 

@@ -46,7 +46,10 @@ class ForecastScores(Metric):
         mean = self._by_variable(count * own_mean) / total
         spread = self._by_variable(own_spread + count * (own_mean - mean[:, self.variables]) ** 2)
         scores = {"count": total, "cell_rmse": (squared / count).sqrt()}
-        scores |= {"rse": (self._by_variable(squared) / spread).sqrt(), "rmse": (self._by_variable(squared) / total).sqrt()}
+        scores |= {
+            "rse": (self._by_variable(squared) / spread).sqrt(),
+            "rmse": (self._by_variable(squared) / total).sqrt(),
+        }
         if more:
             absolute, deviation, p, pp, py = more
             # As in the LSTNet paper, CORR is a mean over the cells whose targets vary.
@@ -54,7 +57,10 @@ class ForecastScores(Metric):
             spreads = (own_spread * (pp - p * p / count)).clamp(min=0).sqrt()
             correlation = ((py - p * y / count) / spreads).where(varies & (spreads != 0), 0)
             scores["corr"] = self._by_variable(correlation) / self._by_variable(varies.double())
-            scores |= {"mae": self._by_variable(absolute) / total, "rae": self._by_variable(absolute) / self._by_variable(deviation)}
+            scores |= {
+                "mae": self._by_variable(absolute) / total,
+                "rae": self._by_variable(absolute) / self._by_variable(deviation),
+            }
         return scores
 
     def _by_variable(self, cells: Tensor) -> Tensor:

@@ -36,7 +36,9 @@ class Task(pl.LightningModule):
     def configure_optimizers(self) -> Any:
         return self.optimisation.scheduled(self.optimisation.optimizer(self.model, self.trainer), self.trainer)
 
-    def configure_gradient_clipping(self, optimizer: Any, gradient_clip_val: Any = None, gradient_clip_algorithm: Any = None) -> None:
+    def configure_gradient_clipping(
+        self, optimizer: Any, gradient_clip_val: Any = None, gradient_clip_algorithm: Any = None
+    ) -> None:
         """Lightning's own clipping refuses a fused optimiser under mixed precision. The norm spans all devices."""
         if gradient_clip_val:
             clip = nn.utils.clip_grad_value_ if gradient_clip_algorithm == "value" else nn.utils.clip_grad_norm_

@@ -1,0 +1,3 @@
+name: cell_mlp
+_target_: my_models.CellMLP
+width: 16
