@@ -66,6 +66,8 @@ class Windows:
 
     def compact(self) -> Windows:
         """Drop the frames that no window reads."""
+        if torch.compiler.is_exporting():
+            return Windows.of(self.dense())
         read = self.positions()
         absent = int((read.frames < 0).sum())
         numbers = read.frames[absent:]

@@ -105,7 +105,7 @@ def test_stages_overlap_forward_and_backward():
             y, turn = super().forward(x), int(x[0, 0] >= 100)
             if turn == self.turn:
                 meeting.wait()
-                y.register_hook(lambda _: (meeting.wait(), met.append(self.turn)) and None)
+                y.register_hook(lambda _: met.append(meeting.wait()))
             return x + 0 * y
 
     meeting, met, first, second = threading.Barrier(2, timeout=20), [], Meets(1, 1), Meets(1, 1)

@@ -10,11 +10,11 @@ from lstnet_pl import train
 from lstnet_pl.runs.cli import main
 
 QUICK = "trainer.max_epochs=2", "trainer.enable_progress_bar=false", "trainer.accelerator=cpu"
-SMALL_PAPER = "model.hidden=6 model.conv_channels=4 model.conv_kernel=2 model.skip=3 model.highway=4 data.window=10 data.batch_size=32"
+SMALL_PAPER = "model.hidden=6 model.conv_channels=4 model.conv_kernel=2 model.skip=3 model.highway=4 data.window=10"
 SMALL_NET = "model.blocks=[{channels:8,pool:4},{channels:16,pool:2},{channels:16,shortcut:true}]"
 MODELS = {
     "forecast": ["+experiment=forecast", "data.horizon=2", "model.local=16"],
-    "paper": ["+experiment=paper", "data.horizon=2", *SMALL_PAPER.split()],
+    "paper": ["+experiment=paper", "data.horizon=2", "data.batch_size=32", *SMALL_PAPER.split()],
     "classify": ["+experiment=classify", "data.batch_size=10", "trainer.precision=32-true", SMALL_NET],
 }
 

@@ -11,7 +11,8 @@ import pytorch_lightning as pl
 
 from lstnet_pl import load_run, load_sweep
 
-SMALL = "+experiment=lstnet3d data.path=a.npy model.conv_channels=2 model.hidden=3 trainer.max_epochs=2 hydra.sweep.dir=sweep"
+SMALL = "+experiment=lstnet3d data.path=a.npy model.conv_channels=2 model.hidden=3 trainer.max_epochs=2"
+SMALL += " hydra.sweep.dir=sweep"
 
 
 @pytest.fixture

@@ -104,7 +104,7 @@ def real_weights(module: nn.Module) -> list[Tensor]:
 
 
 def constrain(module: nn.Module, optimizer: torch.optim.Optimizer) -> RemovableHandle:
-    """After each step, centre the real weights of binary layers over their input channels, and clamp them to [-1, 1]."""
+    """After each step, centre binary layers' real weights over their input channels, and clamp them to [-1, 1]."""
 
     @torch.no_grad()
     def apply(*_: Any) -> None:

@@ -13,8 +13,8 @@ PROFILE_STEPS = 4
 class CellFeatures(nn.Module):
     """Describes each cell by changes and departures, which hold at any level: (K, B, N). It has no weights.
 
-    A cell's own features are its last `lags` changes, and for each profile its departures and the course ahead. It also
-    hears the latest of these from each of its `neighbours` (S, N), from two wider surroundings, and from the whole grid.
+    A cell's own features are its last `lags` changes, and for each profile its departures and the course ahead. It
+    also hears the latest of these from each of its `neighbours` (S, N), two wider surroundings, and the whole grid.
     """
 
     neighbours: Tensor

@@ -22,7 +22,7 @@ def stencil(grid: Sequence[int], most: int) -> list[tuple[int, ...]]:
 
 
 def neighbour_table(grid: Sequence[int], cells: np.ndarray, most: int) -> Tensor:
-    """For each offset, the neighbour of each of the N observed `cells`: (S, N). Where there is none, the cell itself."""
+    """For each offset, the neighbour of each of the N observed `cells`: (S, N). Failing one, the cell itself."""
     own, sizes = np.arange(len(cells)), np.array(grid)[:, None]
     numbers = np.full(np.prod(grid), -1)
     numbers[cells] = own

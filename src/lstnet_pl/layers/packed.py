@@ -41,7 +41,7 @@ def _tensor(x: np.ndarray) -> Tensor:
 
 
 class Packed(nn.Module):
-    """Holds `buffers`, leaving out those that are None, and keeps what `derive` makes of them until others are loaded."""
+    """Holds the `buffers` that are not None, and keeps what `derive` makes of them until others are loaded."""
 
     def __init__(self, **buffers: Tensor | None) -> None:
         super().__init__()

@@ -12,7 +12,7 @@ from lstnet_pl.windows import Windows
 
 def run_layers(layer: "WindowGRU", frames: Tensor, starts: Tensor, steps: range) -> Tensor:
     """Run a stack one layer after another. Sequence b reads `frames[starts[b] + t]` for each t in `steps`."""
-    if frames.is_cuda and not layer.relu:  # cuDNN has no ReLU GRU.
+    if (frames.is_cuda or torch.compiler.is_exporting()) and not layer.relu:  # cuDNN's GRU, or ONNX's
         offsets = torch.arange(steps.start, steps.stop, steps.step, device=starts.device)
         states, last = layer.cells(frames[starts[:, None] + offsets])
         return states if layer.every_state else last[-1]

@@ -25,9 +25,9 @@ def profile_reach(period: float) -> int:
 class History:
     """Scaled views of raw windows. Only the frames asked for are gathered, so the windows may span a whole series.
 
-    Early in a series a profile has few cycles, and would teach a network to distrust it. So in training alone, the first
-    `loop` frames, all of the training split, form a ring: a cycle from before frame 0 is taken from their far end,
-    unless it would land on a target or before it.
+    Early in a series a profile has few cycles, and would teach a network to distrust it. So in training alone,
+    the first `loop` frames, all within the training split, form a ring: a cycle from before frame 0 is taken from
+    their far end, unless it would land on a target or before it.
     """
 
     def __init__(self, raw: Windows | Tensor, length: int, scaling: Scaling, loop: int = 0) -> None:

@@ -97,7 +97,7 @@ def _packed(module: nn.Module) -> nn.Module:
 
 def _flattened(sequence: nn.Module, prefix: str = "") -> Iterator[tuple[str, nn.Module]]:
     for name, layer in sequence._modules.items():
-        if type(layer) in (nn.Sequential, Block):
+        if layer is not None and type(layer) in (nn.Sequential, Block):
             yield from _flattened(layer, f"{prefix}{name}.")
         elif layer is not None and type(layer) not in _IDLE:
             yield prefix + name, layer
@@ -139,7 +139,8 @@ class _Layers:
 
 
 def _fused(named: list[tuple[str, nn.Module]]) -> list[tuple[str, nn.Module]]:
-    layers, steps = _Layers(named), []
+    layers = _Layers(named)
+    steps: list[tuple[str, nn.Module]] = []
     while layers.layers:
         name = layers.layers[0][0]
         if _on_bits(layers.peek()) and isinstance(layers.peek(), BinaryLinear):
@@ -158,10 +159,10 @@ def _fused(named: list[tuple[str, nn.Module]]) -> list[tuple[str, nn.Module]]:
     return steps
 
 
-def _takes_bits(layer: Any, kind: type) -> bool:
+def _takes_bits(layer: Any, kind: Any) -> bool:
     return (
         _on_bits(layer)
-        and isinstance(layer, kind)
+        and type(layer) is kind
         and not layer.input_scaling
         and _whole_words(layer, layer.weight.shape[1])
     )
@@ -188,10 +189,10 @@ def _bit_run(layers: _Layers, pool: Geometry | None, norm: Any) -> list[tuple[st
     """Take `xnor` layers for as long as only pooling and batch norm lie between them."""
     steps: list[tuple[str, nn.Module]] = []
     while True:
-        name, layer = layers.layers.pop(0)
-        weight, bias, groups = layer.get_parameter("weight"), getattr(layer, "bias", None), getattr(layer, "groups", 1)
+        name, layer = layers.layers[0][0], layers.take()
+        weight, bias, groups = layer.weight, layer.bias, getattr(layer, "groups", 1)
         dense = isinstance(layer, BinaryLinear)
-        weight, geometry = (weight[:, :, None, None], Geometry()) if dense else (weight, geometry_of(layer)[0])  # type: ignore[arg-type]
+        weight, geometry = (weight[:, :, None, None], Geometry()) if dense else (weight, geometry_of(layer)[0])
         conv, scale = (weight, geometry, groups), filter_scale(weight)
         signs = packed.Signs(weight.shape[1] * groups, groups, norm and _affine(norm), pool)
         if layer.input_scaling:

@@ -123,7 +123,7 @@ class SeasonalLSTNet(LSTNet3D):
     def gather(
         self, history: History, clock: Tensor | None, covariates: Sequence[Tensor]
     ) -> tuple[Windows, Tensor, Tensor, Tensor]:
-        """The arguments of `forward`. Each period gives two profiles: a mean of past cycles, and the last cycle alone."""
+        """The arguments of `forward`. Each period gives two profiles: a mean of past cycles, and the last one."""
         x = history.recent(self.window)
         recent = x.last(PROFILE_STEPS).dense()
         naive = torch.cat([recent, recent[:, -1:].expand(-1, self.horizon, -1)], dim=1)[:, None]

@@ -17,7 +17,15 @@ from numba import njit
 
 T = TypeVar("T")
 
-kernel: Callable[[Callable[..., Any]], Callable[..., Any]] = njit(nogil=True, cache=True, error_model="numpy")
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile on first use. The result is kept beside the source, or for a read-only install in the user's cache."""
+    try:
+        return njit(function, nogil=True, cache=True, error_model="numpy")
+    except RuntimeError:  # Neither can be written.
+        return njit(function, nogil=True, error_model="numpy")
+
+
 inlined: Callable[[Callable[..., Any]], Callable[..., Any]] = njit(forceinline=True, error_model="numpy")
 
 # Multiply-adds below which waking another thread costs more than it saves.

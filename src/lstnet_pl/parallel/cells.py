@@ -51,7 +51,7 @@ class LSTMCell(_Borrowing):
 
 
 class Stepwise(nn.Module):
-    """A cell from a module that takes one step, as `nn.GRUCell` does. Of a state that is a tuple, the first part is output."""
+    """A cell from a module that takes one step, as `nn.GRUCell` does. A tuple state outputs its first part."""
 
     def __init__(self, step: nn.Module) -> None:
         super().__init__()

@@ -52,8 +52,8 @@ class Executor:
                 calls[Task(op.name, step)] = Call(
                     partial(_results, op), reads, [Slot(n, step) for n in op.writes], parameters
                 )
-        plans = (plan(graph, steps, *self.limits, reverse=reverse) for reverse in (False, True))
-        program = Program(calls, *plans, backend=self._backend(tree_leaves([xs[:1] for xs in inputs.values()])))  # type: ignore[misc]
+        forward, backward = (plan(graph, steps, *self.limits, reverse=reverse) for reverse in (False, True))
+        program = Program(calls, forward, backward, self._backend(tree_leaves([xs[:1] for xs in inputs.values()])))
         results = program(values, [graph.slot(name, step) for name in outputs for step in range(steps)])
         return [results[number * steps : (number + 1) * steps] for number in range(len(outputs))]
 

@@ -19,7 +19,7 @@ from lstnet_pl.stages import Stage, run_stages
 
 
 def pipeline_needs(stages: Sequence[Stage], micro_batches: int) -> Needs:
-    """A stage follows those that it reads, on the same micro-batch. Stage s of micro-batch m is listed at tick s + m."""
+    """A stage follows those that it reads, on the same micro-batch. Stage s of micro-batch m has tick s + m."""
     names = [stage.name for stage in stages]
     pairs = sorted(((s, m) for m in range(micro_batches) for s in range(len(stages))), key=sum)
     return {Task(names[s], m): [Task(read, m) for read in stages[s].reads if read in names] for s, m in pairs}

@@ -24,7 +24,7 @@ def by_hand(names: Sequence[str], placement: Mapping[str, Device], first: torch.
     """A stage that is not named stays with the one before it."""
     for name in placement:
         require_choice("a stage of placement", name, names)
-    devices = []
+    devices: list[torch.device] = []
     for name in names:
         devices.append(existing(placement[name]) if name in placement else (devices or [first])[-1])
     return devices

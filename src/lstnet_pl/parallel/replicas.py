@@ -94,7 +94,7 @@ def _warn_if_unbalanced(gpus: list[torch.device]) -> None:
         if min(values) < 0.75 * max(values):
             weakest = gpus[values.index(min(values))]
             warnings.warn(
-                f"{weakest} has {min(values) / max(values):.0%} of the best GPU's {name}, and sets the pace; leave it out",
+                f"{weakest} has {min(values) / max(values):.0%} of the best GPU's {name}; leave it out",
                 stacklevel=3,
             )
             return

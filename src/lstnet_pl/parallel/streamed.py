@@ -26,7 +26,8 @@ class _Cell(GRUCell):
             return None, state
         if isinstance(x, Tensor):
             return super().__call__(x, state)
-        states = gru(*x, self.weights[1], self.weights[3], state, relu=self.relu, every_state=True)
+        inputs, starts, steps = x
+        states = gru(inputs, starts, steps, self.weights[1], self.weights[3], state, relu=self.relu, every_state=True)
         return states, states[:, -1]
 
 
@@ -53,7 +54,7 @@ class StreamRunner:
                     for layer, states in zip(
                         layers, self._run(layers, x.frames, [layer.sequences(x) for layer in layers])
                     ):
-                        layer.runner = lambda *_, states=states: states  # type: ignore[misc]
+                        layer.runner = lambda *_, states=states: states
                         ready.append(layer)
                 values[stage.name] = run_stages([stage], **values)
         finally:

@@ -93,10 +93,11 @@ class _Run:
     )
 
     def forward(self) -> list[Any]:
-        readers = defaultdict(set, {key: {None} for key in self.outputs})
+        # A value is dropped once its last reader has run. The caller, as None, reads the outputs.
+        readers: dict[Hashable, set[Task | None]] = defaultdict(set, {key: {None} for key in self.outputs})
         for task, call in self.program.calls.items():
             for key in call.reads:
-                readers[key].add(task)  # type: ignore[arg-type]
+                readers[key].add(task)
 
         def run(task: Task) -> None:
             call = self.program.calls[task]
@@ -110,7 +111,7 @@ class _Run:
                     [((key, n), leaf) for key in call.writes for n, leaf in _differentiable(self.values[key])],
                 )
             for key in call.reads:
-                readers[key].discard(task)  # type: ignore[arg-type]
+                readers[key].discard(task)
                 if not readers[key]:
                     self.values.pop(key, None)
 

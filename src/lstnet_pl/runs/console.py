@@ -5,7 +5,9 @@ import os
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
+from numba.core import event
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -28,6 +30,21 @@ def show_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     screen = console()
     screen.width = screen.width if screen.is_terminal else 240
     screen.print(table)
+
+
+class _CompileNotice(event.Listener):
+    told = False
+
+    def on_start(self, started: Any) -> None:
+        if not self.told and started.data["dispatcher"].py_func.__module__.startswith("lstnet_pl."):
+            self.told = True
+            say("compiling kernels for this CPU, which takes some seconds and happens once")
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _CompileNotice())
 
 
 @contextmanager

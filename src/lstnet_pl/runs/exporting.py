@@ -34,7 +34,7 @@ def _packed(run: Any, out: Path) -> None:
 
 
 def _onnx(run: Any, out: Path) -> None:
-    """The batch size is free. Inputs are named `images`; or `history`, and `clock` and covariates where it reads them."""
+    """The batch size is free."""
     try:
         import onnxscript  # noqa: F401
     except ImportError as error:

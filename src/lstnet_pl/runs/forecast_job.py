@@ -47,7 +47,7 @@ class ForecastJob:
                 known and name != "test"
             ):
                 raise UserError(
-                    f"the {name} split, steps {targets.start} to {targets.stop - 1}, holds no value; change data.split"
+                    f"the {name} split, from step {targets.start}, holds no value; change data.split"
                 )
         self.data = ForecastData(train, val, test, cells, batching)
         val_windows = min(len(val.origins), batching.epoch_size or len(val.origins))
@@ -60,9 +60,8 @@ class ForecastJob:
         problem, series, cells = self.problem, self.observations.series, len(self.model.scaling.cells)
         step = "" if series.timeline.unit == "frames" else f" of {series.timeline.describe_step()}"
         masked = f", {problem.layout.cells - cells:,} cells masked" if cells < problem.layout.cells else ""
-        say(
-            f"data: {', '.join(problem.layout.variables)}, {len(series):,} steps{step}, grid {problem.layout.grid}{masked}"
-        )
+        names = ", ".join(problem.layout.variables)
+        say(f"data: {names}, {len(series):,} steps{step}, grid {problem.layout.grid}{masked}")
         say(f"periods: {problem.periods or 'none'}  window: {problem.window}  horizon: {problem.horizon}")
 
     def show(self, metrics: dict[str, float]) -> None:
@@ -79,9 +78,8 @@ class ForecastJob:
             leads = self.model.leads[:: -math.ceil(self.model.horizon / 12)][::-1]
             rows = [[lead, *(metrics[f"test/{name}_lead_{lead}"] for name in names)] for lead in leads]
             show_table(["lead", *(f"test/{name}" for name in names)], rows)
-        say(
-            f"scored {metrics['test/targets']:,.0f} test targets; left out {metrics['test/left_out']:,.0f} missing or masked"
-        )
+        scored, left_out = metrics["test/targets"], metrics["test/left_out"]
+        say(f"scored {scored:,.0f} test targets; left out {left_out:,.0f} missing or masked")
         if "val/rse" in metrics:
             best = min(BASELINES, key=lambda name: metrics[f"val/rse_{name}"])
             if metrics[f"val/rse_{best}"] < metrics.get("val/rse_network", metrics["val/rse"]):

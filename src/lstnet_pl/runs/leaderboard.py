@@ -24,7 +24,7 @@ def _records(folder: Path) -> dict[Path, dict[str, Any]]:
 
 
 def load_sweep(path: str | os.PathLike[str]) -> pd.DataFrame:
-    """A row per job, failed and running ones too: what was varied, its data, status, reason and path, and its metrics."""
+    """A row per job, failed and running ones too: what was varied, its data, status, reason, path and metrics."""
     records = sorted(_records(Path(path).expanduser().resolve()).items(), key=lambda item: item[1]["time"])
     if not records:
         raise UserError(f"{path} holds no job; give the folder of a sweep, such as multirun/DATE")
@@ -38,7 +38,7 @@ def load_sweep(path: str | os.PathLike[str]) -> pd.DataFrame:
 
 
 def leaderboard(jobs: pd.DataFrame) -> pd.DataFrame:
-    """Finished jobs, with the mean and the spread over seeds, ranked by validation within each data set and horizon."""
+    """Finished jobs, with mean and spread over seeds, ranked by validation within each data set and horizon."""
     varied = [name for name in jobs.columns[: jobs.columns.get_loc("data")] if name not in ("seed", "data.horizon")]
     boards = []
     for objective, higher_is_better in OBJECTIVES.values():
@@ -60,7 +60,7 @@ def leaderboard(jobs: pd.DataFrame) -> pd.DataFrame:
 
 
 def publish(folder: Path, started: float) -> None:
-    """Print the leaderboard, and save it as leaderboard.csv and within report.html. Raise if a job failed since `started`."""
+    """Print and save the leaderboard, and raise if a job has failed since `started`."""
     from lstnet_pl.runs.report import write_sweep_report
 
     if not _records(folder):

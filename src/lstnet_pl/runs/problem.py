@@ -54,7 +54,8 @@ class Observations:
         if not isinstance(given, dict):
             raise UserError(f"data.covariates={given} does not say their kind; use data.covariates.past or .future")
         past, future = ([str(name) for name in listed(given[kind])] for kind in ("past", "future"))
-        like = problem.layout if problem else None
+        like, horizon = problem.layout if problem else None, data["horizon"]
+        require_count("data.horizon", horizon)
         series = read_series(
             source, data["variable"], reading, like=like, beside=past + future, tail=None if future else tail
         )
@@ -62,7 +63,7 @@ class Observations:
             raise UserError(f"{leaking.pop()} is forecast, so it is not known in advance; drop it from data.covariates")
         if problem is not None:
             problem.require_same_steps(series.timeline)
-        source, aheads = given["path"] or source, dict.fromkeys(past, 0) | dict.fromkeys(future, data["horizon"])
+        source, aheads = given["path"] or source, dict.fromkeys(past, 0) | dict.fromkeys(future, int(horizon))
         return cls(series, [Covariate.read(source, name, reading, series, ahead) for name, ahead in aheads.items()])
 
     def examples(self, model: Forecaster, targets: range) -> Examples:
@@ -91,7 +92,6 @@ class Problem:
         series, data, seasonal = observations.series, settings["data"], make is SeasonalLSTNet
         splits, horizon, layout = split_frames(len(series), data["split"]), data["horizon"], series.layout
         stop = splits.train.stop
-        require_count("data.horizon", horizon)
         if seasonal and horizon > MOST_LEADS:
             raise UserError(
                 f"data.horizon={horizon} is over the {MOST_LEADS} leads allowed; use a longer step with data.resample"
@@ -134,7 +134,8 @@ class Problem:
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> Problem:
-        return cls(**plain | {"layout": Layout(**plain["layout"]), "timeline": Timeline(**plain["timeline"])})
+        parts: dict[str, Any] = {"layout": Layout(**plain["layout"]), "timeline": Timeline(**plain["timeline"])}
+        return cls(**plain | parts)
 
     def plain(self) -> dict[str, Any]:
         return asdict(self)

@@ -62,7 +62,7 @@ def across_ranks(settings: Settings, call: Callable[[], Any]) -> Any:
         return call()
     if settings["strategy"]["name"] not in ("auto", "ddp"):
         raise UserError(
-            f"strategy={settings['strategy']['name']} runs in one process, not trainer.devices={count}; use strategy.devices"
+            f"strategy={settings['strategy']['name']} runs in one process, not {count}; use strategy.devices"
         )
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -35,7 +35,9 @@ def search(request: Request, overrides: Sequence[str], config_dir: str | os.Path
             trial = study.ask()
             chosen = [f"{name}={_suggest(trial, name, values)}" for name, values in space.items()]
             metrics = run_job(compose([*overrides, *chosen], config_dir), folder)
-            study.tell(trial, metrics and metrics[objective], None if metrics else optuna.trial.TrialState.FAIL)
+            study.tell(
+                trial, metrics[objective] if metrics else None, None if metrics else optuna.trial.TrialState.FAIL
+            )
     publish(folder, started)
 
 

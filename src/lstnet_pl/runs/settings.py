@@ -43,7 +43,7 @@ def quoted(text: str) -> str:
 
 
 def tidied(overrides: Sequence[str]) -> list[str]:
-    """Quote the paths that Hydra's grammar would trip on, and let overrides reach any stage, or setting of a checkpoint."""
+    """Quote paths that Hydra's grammar would trip on, and let overrides reach any stage or stored setting."""
     on_checkpoint = any(re.match(r"\+*ckpt_path=(?!null$)", override) for override in overrides)
     tidy = []
     for override in overrides:
@@ -87,7 +87,8 @@ class Request:
         settings = inert(stored)
         for key in sorted([*_OF_THE_CALL, *self.asked], key=len):
             *parents, leaf = key.split(".")
-            source, target = self.settings, settings
+            source: Any = self.settings
+            target: Any = settings
             for parent in parents:
                 source, target = (
                     source[parent],

@@ -78,9 +78,13 @@ def _strategy(settings: Settings, processes: int) -> tuple[Any, str | None]:
     if processes > 1 and make is not DDPStrategy:
         raise UserError(f"strategy={name} runs in one process, not {processes}; list its devices in strategy.devices")
     if processes == 1 and make is DDPStrategy:  # With nothing to synchronise, it is the device or the pipeline alone.
-        (devices,) = DDPStrategy(options["devices"]).devices or [None]
-        if devices is None:
+        if options["devices"] is None:
             return "auto", None
+        devices, *others = DDPStrategy(options["devices"]).devices or []
+        if others:
+            raise UserError(
+                f"strategy.devices has {len(others) + 1} lists for one process; set trainer.devices to match"
+            )
         make, options = (
             (PipelineStrategy, options | {"devices": devices})
             if len(devices) > 1

@@ -23,7 +23,7 @@ from lstnet_pl.runs.settings import Settings
 from lstnet_pl.runs.trainers import make_trainer, tamed_lightning
 from lstnet_pl.tasks.averaging import AveragedWeights
 
-_JOBS = {"forecast": ForecastJob, "classify": ImageJob}
+_JOBS: dict[str, type[ForecastJob | ImageJob]] = {"forecast": ForecastJob, "classify": ImageJob}
 
 
 def fit(
@@ -61,12 +61,12 @@ def fit(
         job.describe()
         trainer.fit(job.task, datamodule=job.data, ckpt_path=resumed, weights_only=True)
         directory, trainer.optimizers = keeper.directory, []
-        best = checkpoints.load(checkpoints.locate(directory.path))["state_dict"] if trainer.is_global_zero else None
+        best = checkpoints.load(checkpoints.locate(directory.path))["state_dict"] if trainer.is_global_zero else {}
         job.task.load_state_dict(trainer.strategy.broadcast(best))
         metrics = _score(job, trainer, "val") | _score(job, trainer, "test")
     if trainer.is_global_zero:
         with replacing(directory.details) as draft:
-            np.savez(draft, **job.task.details)
+            np.savez(draft, allow_pickle=False, **job.task.details)
         write_metrics(metrics, directory.metrics)
         write_report(load_run(directory.path, model=networks.constructor(settings["model"], own)))
     job.show(metrics)

@@ -45,7 +45,7 @@ class DDPStrategy(KeepsPlacement, strategies.DDPStrategy):
         return self.devices[self.local_rank if self.nested else 0]
 
     @property
-    def root_device(self) -> torch.device:  # type: ignore[override]
+    def root_device(self) -> torch.device:
         return memory_of(own[0]) if (own := self.own_devices) else super().root_device
 
     def setup(self, trainer: pl.Trainer) -> None:

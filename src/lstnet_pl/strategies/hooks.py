@@ -18,7 +18,7 @@ def staged(task: nn.Module) -> Any:
 
 
 class KeepsPlacement:
-    """Mixed into a strategy that may hold a pipeline. Lightning would move all weights and optimiser state to one device."""
+    """For a strategy that may hold a pipeline. Lightning would move all weights and optimiser state to one device."""
 
     pipeline: Pipeline | None
     lightning_module: Any

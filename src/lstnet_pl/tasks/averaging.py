@@ -24,7 +24,7 @@ class AveragedWeights(pl.Callback):
         self.step = trainer.global_step
 
     @torch.no_grad()
-    def on_train_batch_end(self, trainer: pl.Trainer, task: pl.LightningModule, *_: Any, **__: Any) -> None:
+    def on_train_batch_end(self, trainer: pl.Trainer, task: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         if trainer.global_step > self.step:
             self.step = trainer.global_step
             weights: list[Tensor] = list(task.parameters())

@@ -1,5 +1,7 @@
 """Scoring a forecaster and the baselines on the same targets."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -70,14 +72,14 @@ class Evaluation:
         errors, trace = np.full(series.layout.cells, np.nan), self.trace.compute().numpy().reshape(len(self.traced), -1)
         errors[cells] = own["cell_rmse"][-1]
         truth = series.values[self.traced.start : self.traced.stop, cells[self.cell]]
-        details = {f"rse_{name}": result["rse"].nanmean(1).numpy() for name, result in results.items()}
+        details: dict[str, Any] = {f"rse_{name}": result["rse"].nanmean(1).numpy() for name, result in results.items()}
         details |= {"leads": model.leads, "cell_rmse": errors, "cell": cells[self.cell], "frames": self.traced}
         details |= {"truth": truth, "forecast": np.where(np.isnan(truth)[:, None], np.nan, trace)}
         return {name: float(value) for name, value in flat.items()}, {name: np.array(a) for name, a in details.items()}
 
 
 def _target_means(examples: Examples, cells: np.ndarray, variables: np.ndarray) -> Tensor:
-    sums = counts = np.zeros(len(cells))
+    sums, counts = np.zeros((2, examples.series.layout.cells))
     for block in examples.series.blocks(examples.targets):
-        sums, counts = sums + np.nansum(block, 0, dtype=np.float64)[cells], counts + (block == block).sum(0)[cells]
-    return torch.from_numpy(np.bincount(variables, sums) / np.bincount(variables, counts).clip(1))
+        sums, counts = sums + np.nansum(block, 0, dtype=np.float64), counts + (block == block).sum(0)
+    return torch.from_numpy(np.bincount(variables, sums[cells]) / np.bincount(variables, counts[cells]).clip(1))

@@ -29,7 +29,7 @@ _LOSSES = {
 class ForecastTask(Task):
     """Fits a `Forecaster` in the file's units, over observed targets.
 
-    Each validation scores the network alone, and fits the blend and the intervals, so every checkpoint is ready for use.
+    Each validation scores the network alone, and fits the blend and the intervals, so any checkpoint is ready to use.
     """
 
     monitor = "val/rse"

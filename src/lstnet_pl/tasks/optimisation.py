@@ -10,8 +10,7 @@ from torch import nn
 
 from lstnet_pl.errors import UserError, require_choice
 from lstnet_pl.layers.binary import constrain, real_weights
-from lstnet_pl.tasks.bop import Bop
-from lstnet_pl.tasks.muon import Muon, hidden_matrices
+from lstnet_pl.tasks.optimisers import Bop, Muon, hidden_weights
 
 _WARM_UP = 0.1
 
@@ -45,7 +44,7 @@ class Optimisation:
     def optimizer(self, model: nn.Module, trainer: pl.Trainer) -> torch.optim.Optimizer:
         """Weight decay is decoupled, as in AdamW, and spares biases and norms."""
         trained = [p for p in model.parameters() if p.requires_grad]
-        apart = {"adam": [], "muon": hidden_matrices(model), "bop": real_weights(model)}[self.name]
+        apart = {"adam": [], "muon": hidden_weights(model), "bop": real_weights(model)}[self.name]
         rest = [p for p in trained if not any(p is other for other in apart)]
         groups: list[dict[str, Any]] = [
             {"params": [p for p in rest if p.ndim > 1], "weight_decay": self.weight_decay},
@@ -54,14 +53,13 @@ class Optimisation:
         if self.name == "bop":
             if not apart:
                 raise UserError("optimizer.name=bop flips binary weights, and this model has none; use adam")
-            return Bop(groups, apart, self.lr, self.bop_adaptivity, self.bop_threshold)
+            return Bop(
+                [*groups, {"params": apart, "lr": self.bop_adaptivity, "threshold": self.bop_threshold}], self.lr
+            )
         # The fused step undoes float16's loss scaling itself, too late for clipping.
         fused = trainer.precision != "16-mixed" and all(type(p) is nn.Parameter for p in trained)
-        optimizer = (
-            Muon(groups, apart, self.lr, self.weight_decay, fused)
-            if apart
-            else torch.optim.AdamW(groups, self.lr, fused=fused)
-        )
+        groups += [{"params": apart, "weight_decay": self.weight_decay}] if apart else []
+        optimizer = (Muon if apart else torch.optim.AdamW)(groups, self.lr, fused=fused)
         constrain(model, optimizer)
         return optimizer
 
