@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+BENCHMARKS ?= lstnet_speed binary_speed strategies executor_speed commands
 
-.PHONY: install demo lint test test-gpu bench
+.PHONY: install demo lint test test-gpu bench bench-gpu
 
 install: .venv/installed
 
@@ -27,4 +28,7 @@ test-gpu: install
 
 bench: install
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
-	$(BIN)/python -m benchmarks.lstnet_speed
+	for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name || exit; done
+
+bench-gpu: install
+	$(BIN)/python -m benchmarks.executor_speed gpu

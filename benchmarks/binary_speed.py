@@ -30,7 +30,6 @@ LAYERS = [
     (512, 512, 3, 7),
     (96, 256, 5, 27),
     (384, 384, 3, 13),
-    (4096, 4096, 1, 1),
 ]
 NETWORKS = {"small": ((1, 28, 28), 10), "alexnet": ((3, 224, 224), 1000), "resnet18": ((3, 224, 224), 1000)}
 BATCHES = 1, 64
@@ -81,12 +80,15 @@ def layers():
 
 
 def real_share(fast, x):
-    """The share of the time that is spent outside the layers on bits."""
+    """The share of the time that is spent outside the layers on bits, on one thread."""
     marks, hooks = [], []
     for layer in (layer for layer in fast.modules() if isinstance(layer, BitLayer | PoolBits | Signs)):
         hooks.append(layer.register_forward_pre_hook(lambda *_: marks.append(-time.perf_counter())))
         hooks.append(layer.register_forward_hook(lambda *_: marks.append(time.perf_counter())))
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
     whole = seconds(lambda: fast(x), 1, warm_up=0)
+    torch.set_num_threads(threads)
     for hook in hooks:
         hook.remove()
     return 1 - sum(marks) / whole

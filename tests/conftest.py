@@ -14,15 +14,25 @@ def seeded():
 
 @pytest.fixture
 def real_data():
-    """Finds a real data file in the download cache. CI has them all, so there a missing one fails."""
+    """Finds a real data file in the download cache."""
+    return lambda name: required(Path(os.environ.get("LSTNET_PL_DATA", "no-cache"), name), "the folder LSTNET_PL_DATA")
 
-    def find(name):
-        path = Path(os.environ.get("LSTNET_PL_DATA", "no-cache"), name).resolve()
-        if not path.exists():
-            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not in the folder LSTNET_PL_DATA")
-        return path
 
-    return find
+@pytest.fixture
+def fashion_mnist():
+    return required(Path("/usr/share/datasets/fashion-mnist"), "Debian's dataset-fashion-mnist")
+
+
+def required(path, source):
+    """CI has all real data, so there a missing file fails."""
+    if not path.exists():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{path.name} is absent; it comes from {source}")
+    return path
+
+
+def pytest_configure():
+    if "LSTNET_PL_DATA" in os.environ:  # Tests change folder.
+        os.environ["LSTNET_PL_DATA"] = str(Path(os.environ["LSTNET_PL_DATA"]).resolve())
 
 
 def pytest_runtest_setup(item):

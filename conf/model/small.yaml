@@ -6,8 +6,8 @@ save_memory: false
 average: false
 dropout: 0.2
 blocks:
+  - {channels: 64}
   - {channels: 64, pool: 2}
   - {channels: 128}
   - {channels: 128, pool: 2}
   - {channels: 256}
-  - {channels: 256, pool: 2}

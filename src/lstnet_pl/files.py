@@ -8,6 +8,8 @@ from tempfile import TemporaryDirectory
 
 from lstnet_pl.errors import UserError, first_line
 
+DRAFT_PREFIX = ".partial-"
+
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
@@ -15,7 +17,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     path = Path(path)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=path.parent, prefix=".partial-") as folder:
+        with TemporaryDirectory(dir=path.parent, prefix=DRAFT_PREFIX) as folder:
             draft = Path(folder, path.name)
             yield draft
             if draft.is_dir() and path.is_dir():

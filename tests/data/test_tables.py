@@ -74,6 +74,7 @@ def test_words_for_missing_are_gaps(tmp_path, word):
         (CLEAN.replace("date,a,b", "date,a,a"), "two columns named a"),
         ("date;a\n2021-01-01;1,234\n2021-01-02;2,345\n", "'1,234'.* data.decimal"),
         ("date,a\n" + "".join(f"01/0{day}/2021,1\n" for day in range(1, 9)), "day or the month.* data.date_format"),
+        ("a,b\n1,2\n,\n3,4\n", "empty row after 1 others"),
         ("1.5 2.5\n3.5 4.5\n", "data.delimiter"),
     ],
 )
@@ -105,6 +106,10 @@ def test_local_time_runs_evenly_across_a_clock_change(tmp_path, start):
     assert_array_equal(read(tmp_path, table.tz_localize(None).to_csv(), timezone="Europe/Paris").values, table)
     daily = table.set_axis(pd.date_range(start, periods=72, tz="Europe/Paris", name="t"))
     assert_array_equal(read(tmp_path, daily.to_csv()).values, table)
+
+
+def test_without_dates_a_row_of_nan_is_a_gap(tmp_path):
+    assert_array_equal(read(tmp_path, "1,2\nnan,nan\n3,4\n,\n").values, [[1, 2], [np.nan, np.nan], [3, 4]])
 
 
 def test_named_columns_are_variables(tmp_path):

@@ -11,6 +11,8 @@ from torch.testing import assert_close
 
 from lstnet_pl.ops.gru import gru, gru_twin
 
+TWINS = Path(__file__).parent, Path(__file__).parents[1] / "layers"
+
 
 def arguments(batch, hidden, frames=400):
     inputs, state = torch.randn(frames, 3 * hidden), torch.randn(batch, hidden)
@@ -27,7 +29,7 @@ def results(op, tensors, starts, steps, **options):
 def test_the_kernel_matches_its_twin(seed):
     rng = random.Random(seed)
     torch.set_num_threads(rng.choice([1, 2, 3]))
-    batch, stride = rng.choice([1, 8, 13, 40]), rng.choice([1, 3, -2])
+    batch, stride = rng.choice([1, 2, 3, 8, 13, 40]), rng.choice([1, 3, -2])
     tensors, starts = arguments(batch, rng.choice([1, 5, 16, 33, 100])), torch.randint(100, 200, (batch,))
     steps = range(7, 7 + stride * rng.choice([1, 16, 45]), stride)
     options = {"relu": seed % 2 == 0, "every_state": seed % 3 == 0}
@@ -69,6 +71,6 @@ def test_several_threads_may_call_at_once():
 
 def test_the_kernels_hold_on_a_cpu_without_wide_vectors(tmp_path):
     generic = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": "", "NUMBA_CACHE_DIR": str(tmp_path)}
-    command = [sys.executable, "-m", "pytest", "-q", Path(__file__).parent, "-k", "matches_its_twin"]
+    command = [sys.executable, "-m", "pytest", "-q", *TWINS, "-k", "matches_its_twin or exact_integers"]
     done = subprocess.run(command, env=os.environ | generic, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout

@@ -1,5 +1,5 @@
 import gzip
-import os
+import json
 import shutil
 from pathlib import Path
 
@@ -15,7 +15,6 @@ from lstnet_pl.data.augment import as_floats, augment
 from lstnet_pl.data.image_sets import read_images, split_images
 from lstnet_pl.data.pictures import read_picture
 
-FASHION = Path("/usr/share/datasets/fashion-mnist")
 TINY = "model.blocks=[{channels:8,pool:2},{channels:16,pool:2},{channels:16,shortcut:true}]"
 
 
@@ -65,9 +64,12 @@ def test_a_binary_run_starts_from_a_float_one(classify, capsys):
 
 
 def test_a_changed_folder_is_not_tested_on_pictures_that_trained(classify, pictures, cli):
-    run = classify()
-    (pictures / "light/1.png").unlink()
-    assert "folder has changed" in cli("command=test", f"ckpt_path={run.path}")[2]
+    run = classify("trainer.max_epochs=10")
+    Image.new("RGB", (9, 9), "white").save(pictures / "light/new.png")
+    Image.new("RGB", (9, 9), "white").save(pictures / "=dark/mislabelled.png")
+    code, out, _ = cli("command=test", f"ckpt_path={run.path}", "out=scores.json")
+    assert (code, "has changed" in out) == (0, True)
+    assert json.loads(Path("scores.json").read_text())["test/accuracy"] == pytest.approx(7 / 8)  # 6 held out, 2 new
 
 
 def test_a_broken_picture_is_named(classify, pictures):
@@ -115,12 +117,10 @@ def test_idx_files_and_cifar_batches_are_read(tmp_path):
         assert_close(as_floats(images.images[-4:]), torch.tensor(pixels[:, :channels]) / 255)
 
 
-def test_a_packed_net_agrees_with_the_trained_one_on_fashion_mnist(tmp_path):
-    if not FASHION.exists():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Debian's dataset-fashion-mnist is not installed")
+def test_a_packed_net_agrees_with_the_trained_one_on_fashion_mnist(tmp_path, fashion_mnist):
     limits = "trainer.max_epochs=1", "trainer.limit_train_batches=150", "trainer.limit_test_batches=10"
-    run = train("+experiment=fashion_mnist", f"data.path={FASHION}", TINY, *limits, run_dir=tmp_path)
-    x = as_floats(read_images("fashion_mnist", str(FASHION), 28).images[-10_000:])
+    run = train("+experiment=fashion_mnist", f"data.path={fashion_mnist}", TINY, *limits, run_dir=tmp_path)
+    x = as_floats(read_images("fashion_mnist", str(fashion_mnist), 28).images[-10_000:])
     with torch.no_grad():
         trained = torch.cat([run.model(batch).argmax(1) for batch in x.split(250)])
     assert run.metrics["test/accuracy"] > 0.7

@@ -151,6 +151,13 @@ def test_the_module_reads_no_more_than_the_history_that_it_needs(fit, field):
     assert_close(run.model(short, clock)[1:], run.model(short[1:], clock[1:]))
 
 
+def test_a_bare_array_is_forecast_without_an_absolute_phase(fit, field):
+    run = fit(field)
+    bare = run.forecast(field.values)
+    assert (bare.time.values.tolist(), bare.dims, bare.units) == ([240, 241], field.dims, "K")
+    assert_allclose(bare, run.forecast(field), atol=0.3)
+
+
 def test_a_cell_that_lacks_its_last_readings_is_forecast_near_them(fit, field):
     run, gappy = fit(field), field.copy()
     gappy[-2:, 0, 0] = np.nan
@@ -164,7 +171,6 @@ def test_a_cell_that_lacks_its_last_readings_is_forecast_near_them(fit, field):
         (lambda field: field.where(field.time < field.time[150]), "last 52 steps .* missing"),
         (lambda field: field[::2], "2:00:00.*1:00:00"),
         (lambda field: field.convert_calendar("noleap"), "noleap.*standard"),
-        (lambda field: field.values, "time axis"),
     ],
 )
 def test_an_unsuitable_history_is_refused(fit, field, change, message):

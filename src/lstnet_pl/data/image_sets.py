@@ -60,7 +60,7 @@ class ImageSet:
     held_out: np.ndarray  # Whether each image is in the set's own test split.
 
     def fingerprint(self) -> str:
-        content = self.images.listing() if isinstance(self.images, Pictures) else self.images.data
+        content = (self.images.marks if isinstance(self.images, Pictures) else self.images).data
         return hashlib.sha256(f"{zlib.crc32(content)}{self.classes}".encode() + self.labels.tobytes()).hexdigest()
 
 

@@ -1,8 +1,10 @@
 """Ordinary picture files, read as they are needed."""
 
 import os
+import zlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -59,5 +61,9 @@ class Pictures:
             self._kept |= read
         return np.stack([read[number] if number in read else self._kept[number] for number in numbers.tolist()])
 
-    def listing(self) -> bytes:
-        return b"".join(os.fsencode(f"{file.name} {file.stat().st_size}\n") for file in self.files)
+    @cached_property
+    def marks(self) -> np.ndarray:
+        """What each file is known by without reading it: a checksum of its name and size."""
+        return np.array(
+            [zlib.crc32(os.fsencode(f"{file.name} {file.stat().st_size}")) for file in self.files], np.int64
+        )

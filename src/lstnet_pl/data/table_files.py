@@ -10,7 +10,7 @@ import duckdb
 import numpy as np
 import pandas as pd
 
-from lstnet_pl.data.reading import Reading
+from lstnet_pl.data.reading import TIME_NAMES, Reading
 from lstnet_pl.errors import UserError, first_line
 
 # A table is read whole. Larger series belong in .npy, NetCDF or Zarr.
@@ -64,7 +64,8 @@ def read_text(path: Path, reading: Reading) -> pd.DataFrame:
             **options,  # type: ignore[arg-type]
         )
         cleaned = f"case when lower(trim(columns(*))) in {_MISSING} then null else trim(columns(*)) end"
-        text.select(cleaned).create("text")
+        text.create("raw")
+        database.sql("from raw").select(cleaned).create("text")
         head = database.sql(f"from text limit {_HEAD}").df()
         skipped, names = _header(head, path)
         body = database.sql(f"from text offset {skipped}")
@@ -74,12 +75,22 @@ def read_text(path: Path, reading: Reading) -> pd.DataFrame:
             *map(duckdb.ColumnExpression, [*table.columns[filled > table.count()]] or table.columns[:1])
         ).df()
         mark = reading.decimal or _decimal_mark(wordy, body.df, path)
+        blank = database.sql(f"select trim(concat(*columns(*))) = '' as blank from raw offset {skipped}").df()["blank"]
         for name, cells in (body.df() if mark == "comma" else wordy).items():
             table[name] = _numbers(cells, mark)
     # A column with neither a name nor a value comes from a delimiter at the end of each line.
     kept = [bool(name) or count > 0 for name, count in zip(names, filled)]
     names = [name or (f"column_{number}" if any(names) else str(number)) for number, name in enumerate(names)]
-    table = table.set_axis(names, axis=1).loc[:, kept].dropna(how="all")
+    table = table.set_axis(names, axis=1).loc[:, kept]
+    inner = blank & (~blank).cummax() & (~blank)[::-1].cummax()
+    if inner.any() and all(
+        column.dtype.kind == "f" and name.lower() not in TIME_NAMES for name, column in table.items()
+    ):
+        raise UserError(
+            f"{path} has no dates, so its empty row after {inner.argmax()} others may be a gap or not; "
+            "remove it, or fill it with NaN"
+        )
+    table = table[~blank]
     if "column_0" in table and table["column_0"].dtype.kind == "f" and (table["column_0"].diff()[1:] > 0).all():
         return table.drop(columns="column_0")  # Row numbers, as pandas and R save them.
     return table

@@ -21,6 +21,7 @@ def from_frame(table: pd.DataFrame, reading: Reading) -> xr.Dataset:
     table = table.rename_axis("time") if indexed and table.index.names == [None] and "time" not in table else table
     table = table.reset_index(drop=not indexed).rename(columns=str)
     table, time = _with_time(table, reading)
+    table = table.dropna(how="all") if time else table  # With no dates, such a row is a gap.
     flaws = {name: flaw for name in table if name != time and (flaw := _flaw(name, table[name]))}
     numbers = [name for name in table if name != time and table[name].dtype.kind in "biuf"]
     keys = [] if time is None else _keys(table, time, numbers, reading, flaws)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from lstnet_pl.ops.gru import gru
+from lstnet_pl.ops.gru import gathered, gru
 from lstnet_pl.ops.linear import linear
 from lstnet_pl.windows import Windows
 
@@ -13,8 +13,7 @@ from lstnet_pl.windows import Windows
 def run_layers(layer: "WindowGRU", frames: Tensor, starts: Tensor, steps: range) -> Tensor:
     """Run a stack one layer after another. Sequence b reads `frames[starts[b] + t]` for each t in `steps`."""
     if (frames.is_cuda or torch.compiler.is_exporting()) and not layer.relu:  # cuDNN's GRU, or ONNX's
-        offsets = torch.arange(steps.start, steps.stop, steps.step, device=starts.device)
-        states, last = layer.cells(frames[starts[:, None] + offsets])
+        states, last = layer.cells(gathered(frames, starts, steps))
         return states if layer.every_state else last[-1]
 
     for depth, (weight_ih, weight_hh, bias_ih, bias_hh) in enumerate(layer.weights, start=1):

@@ -70,7 +70,7 @@ class Forecaster(nn.Module):
     ) -> Tensor:
         """Forecast from (B, T, *grid) frames, or `Windows` over them.
 
-        `clock` (B,) is the origin's time in whole steps since 1970, where the network was trained with a time axis.
+        `clock` (B,) is the origin's time in whole steps since 1970; without it no season has an absolute phase.
         Each covariate is (B, steps, 1 or M): its last few values, and for a known-future one those up to the horizon.
         """
         scaled = self.scaled(history, clock, covariates)

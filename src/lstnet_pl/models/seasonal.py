@@ -156,9 +156,11 @@ class SeasonalLSTNet(LSTNet3D):
         if not self.phased:
             return like[:, 0, :0]
         if clock is None:
-            raise UserError("this model was trained with a time axis and got none; give the history its timestamps")
+            return like.new_zeros(like.shape[0], 2 * _HARMONICS * len(self.periods))
         # Whole numbers keep the phase exact decades after 1970.
         lengths = clock.new_tensor([round(period * 10_000) for period in self.periods])
         turns = (clock[:, None] * 10_000 % lengths).to(like) / lengths.to(like)
         angles = (2 * math.pi * turns[:, :, None] * torch.arange(1, _HARMONICS + 1).to(like)).flatten(1)
-        return torch.cat([angles.sin(), angles.cos()], dim=1)
+        phases = torch.cat([angles.sin(), angles.cos()], dim=1)
+        # Some training windows go without, so that a history with no timestamps is nothing new to the network.
+        return phases * (torch.rand_like(phases[:, :1]) >= self.dropout / 4) if self.training else phases

@@ -41,6 +41,11 @@ def gru(
     return _FusedGRU.apply(inputs, weight, bias, state, starts, steps, relu, every_state, taped)
 
 
+def gathered(frames: Tensor, starts: Tensor, steps: range) -> Tensor:
+    """One copy of every sequence, (B, T, ...)."""
+    return frames[starts[:, None] + torch.arange(len(steps), device=starts.device) * steps.step + steps.start]
+
+
 def gru_twin(
     inputs: Tensor,
     starts: Tensor,
@@ -53,9 +58,8 @@ def gru_twin(
     every_state: bool = False,
 ) -> Tensor:
     """`gru` in plain torch."""
-    gathered = inputs[starts[:, None] + torch.arange(len(steps), device=starts.device) * steps.step + steps.start]
     states = [state]
-    for step in gathered.unbind(1):
+    for step in gathered(inputs, starts, steps).unbind(1):
         x_r, x_z, x_n = step.chunk(3, dim=1)
         h_r, h_z, h_n = F.linear(states[-1], weight, bias).chunk(3, dim=1)
         r, z = torch.sigmoid(x_r + h_r), torch.sigmoid(x_z + h_z)
@@ -91,11 +95,8 @@ def _unblocked(blocks: np.ndarray, batch: int, hidden: int) -> Tensor:
 
 def _panels(weight: np.ndarray, depth: int) -> np.ndarray:
     """(3, H across, H down) as (P / LANES, depth, 3, LANES), padded with zeros."""
-    hidden = weight.shape[1]
-    padded = np.zeros((3, hidden + -hidden % LANES, depth), np.float32)
-    padded[:, :hidden, :hidden] = weight
-    panels = empty(padded.shape[1] // LANES, depth, 3, LANES)
-    panels[...] = padded.reshape(3, -1, LANES, depth).transpose(1, 3, 0, 2)
+    panels = zeros(-(-weight.shape[1] // LANES), depth, 3, LANES)
+    gru_kernels.fill_panels(weight, panels)
     return panels
 
 
@@ -122,7 +123,7 @@ class _FusedGRU(torch.autograd.Function):
         states[:, 0] = initial
         gates = empty(blocks, count if taped else 0, padded // LANES, 4, ROWS, LANES)
         panels = _panels(as_array(weight).reshape(3, hidden, hidden), hidden)
-        arguments = as_array(inputs), offsets, steps.step, count, panels, as_array(bias), relu, states, gates
+        arguments = as_array(inputs), offsets, batch, steps.step, count, panels, as_array(bias), relu, states, gates
         ctx.cost = 3 * batch * count * padded * (hidden + 32)  # The gates cost about as much as 32 more inputs.
         over_ranges(lambda first, last: gru_kernels.forward(first, last, *arguments), blocks, ctx.cost)
         ctx.save_for_backward(weight, *map(torch.from_numpy, (offsets, states, gates)))

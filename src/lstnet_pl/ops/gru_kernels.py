@@ -9,7 +9,19 @@ import numpy as np
 
 from lstnet_pl.ops.matmul import aligned_scratch, three_products
 from lstnet_pl.ops.threads import inlined, kernel
-from lstnet_pl.ops.tiles import LANES, ROWS, accumulate, at_least, at_most, full, load, spread, store, where_positive
+from lstnet_pl.ops.tiles import (
+    LANES,
+    ROWS,
+    accumulate,
+    at_least,
+    at_most,
+    full,
+    load,
+    spread,
+    store,
+    two_rows,
+    where_positive,
+)
 
 Array = np.ndarray
 
@@ -45,11 +57,21 @@ def _peak(values: Array) -> Any:
 
 
 @kernel
+def fill_panels(weight: Array, panels: Array) -> None:
+    for gate in range(3):
+        for across in range(weight.shape[1]):
+            source, target = weight[gate, across], panels[across // LANES, :, gate, across % LANES]
+            for down in range(len(source)):
+                target[down] = source[down]
+
+
+@kernel
 def forward(
     first: int,
     last: int,
     inputs: Array,  # (F, 3H), already projected
     offsets: Array,  # (blocks, ROWS): the element of `inputs` at which each sequence starts
+    batch: int,
     stride: int,  # frames per step
     steps: int,
     weight: Array,  # (P / LANES, H, 3, LANES)
@@ -67,7 +89,11 @@ def forward(
             for panel in range(panels):
                 j = panel * LANES
                 x, live = t * stride * 3 * hidden + j, hidden - j
-                r, z, recalled = three_products(states, old, padded, 1, weight, j * hidden * 3, hidden)
+                if batch > 2:
+                    r, z, recalled = three_products(states, old, padded, 1, weight, j * hidden * 3, hidden)
+                else:
+                    r, z, recalled = three_products(states, old, padded, 1, weight, j * hidden * 3, hidden)
+                    r, z, recalled = two_rows(r), two_rows(z), two_rows(recalled)
                 r = _sigmoid(r + load(bias, j, 0, live) + load(inputs, x, rows, live))
                 z = _sigmoid(z + load(bias, hidden + j, 0, live) + load(inputs, x + hidden, rows, live))
                 recalled += load(bias, 2 * hidden + j, 0, live)

@@ -9,7 +9,19 @@ from typing import Any
 import numpy as np
 
 from lstnet_pl.ops.threads import inlined, kernel
-from lstnet_pl.ops.tiles import LANES, ROWS, at_least, count_differing, full, load, mark_signs, spread, store, widen
+from lstnet_pl.ops.tiles import (
+    LANES,
+    MOST_COUNTS,
+    ROWS,
+    at_least,
+    count_differing,
+    full,
+    load,
+    mark_signs,
+    spread,
+    store,
+    widen,
+)
 
 Array = np.ndarray
 
@@ -31,6 +43,25 @@ def _affine(value: Any, affine: Array, channel: int, count: int) -> Any:
     return value * load(affine, channel, 0, count) + load(affine, affine.shape[1] + channel, 0, count)
 
 
+@inlined
+def _finish(
+    differing: Any,
+    tile: int,
+    channel: int,
+    count: int,
+    borders: Array,
+    matching: Array,
+    affine: Array,
+    added: Array,
+    floats: Array,
+    bits: Array,
+) -> None:
+    value = _affine(load(matching, channel, borders[tile], count) - 2.0 * differing, affine, channel, count)
+    if added.size:
+        value += load(added, tile * ROWS * added.shape[1] + channel, added.shape[1], count)
+    _emit(value, tile, channel, count, floats, bits)
+
+
 @kernel
 def binary_conv(
     first: int,
@@ -48,8 +79,7 @@ def binary_conv(
     group_words: int,
 ) -> None:
     groups, panels, depth = weight.shape[:3]
-    channels = affine.shape[1]
-    per_group = channels // groups
+    per_group = affine.shape[1] // groups
     for block in range(first, last, _BLOCK):
         for group in range(groups):
             for panel in range(panels):
@@ -57,22 +87,23 @@ def binary_conv(
                 for tile in range(block, min(block + _BLOCK, last)):
                     rows = origins[tile]
                     low = high = full(0.0)
-                    for start in range(0, depth, 31):
-                        low_bytes = high_bytes = full(0.0)
-                        for k in range(start, min(start + 31, depth)):
+                    for start in range(0, depth, MOST_COUNTS):
+                        low_counts = high_counts = full(0.0)
+                        for k in range(start, min(start + MOST_COUNTS, depth)):
                             x = spread(words, taps[np.uintp(k)] + group * group_words, rows)
-                            low_bytes = count_differing(low_bytes, x, load(weight, w + k * PANEL, 0, LANES))
-                            high_bytes = count_differing(high_bytes, x, load(weight, w + k * PANEL + LANES, 0, LANES))
-                        low += widen(low_bytes)
-                        high += widen(high_bytes)
-                    for half in range(2):
-                        within = panel * PANEL + half * LANES
-                        channel, count = group * per_group + within, per_group - within
-                        sums = load(matching, channel, borders[tile], count) - 2.0 * (high if half else low)
-                        value = _affine(sums, affine, channel, count)
-                        if added.size:
-                            value += load(added, tile * ROWS * channels + channel, channels, count)
-                        _emit(value, tile, channel, count, floats, bits)
+                            low_counts = count_differing(low_counts, x, load(weight, w + k * PANEL, 0, LANES))
+                            high_counts = count_differing(high_counts, x, load(weight, w + k * PANEL + LANES, 0, LANES))
+                        low += widen(low_counts)
+                        high += widen(high_counts)
+                    channel, count = group * per_group + panel * PANEL, per_group - panel * PANEL
+                    if count >= PANEL:  # A constant count needs no mask.
+                        _finish(low, tile, channel, LANES, borders, matching, affine, added, floats, bits)
+                        _finish(high, tile, channel + LANES, LANES, borders, matching, affine, added, floats, bits)
+                    else:
+                        _finish(low, tile, channel, count, borders, matching, affine, added, floats, bits)
+                        _finish(
+                            high, tile, channel + LANES, count - LANES, borders, matching, affine, added, floats, bits
+                        )
 
 
 @kernel
@@ -150,8 +181,8 @@ def pad_images(images: Array, affine: Array, top: int, left: int, padded: Array)
     batch, channels, height, width = images.shape
     for image in range(batch):
         for y in range(height):
-            row = padded[image, top + y, left:]
+            row = padded[image, top + y].ravel()[left * channels :]
             for channel in range(channels):
                 line, scale, shift = images[image, channel, y], affine[0, channel], affine[1, channel]
                 for x in range(width):
-                    row[x, channel] = line[x] * scale + shift
+                    row[np.uintp(x * channels + channel)] = line[np.uintp(x)] * scale + shift

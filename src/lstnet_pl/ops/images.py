@@ -58,7 +58,7 @@ def pool(x: Array, geometry: Geometry, affine: Array, *, relu: bool = False, as_
     x = np.ascontiguousarray(x)
     size, sources = pool_sources(geometry, x.shape)
     outputs = _outputs(len(sources), x.shape[3], as_bits)
-    cost = 8 * sources.size * x.shape[3]
+    cost = 2 * sources.size * x.shape[3]
     over_ranges(
         lambda first, last: kernels.pool_floats(first, last, x, sources, affine, relu, *outputs), len(sources), cost
     )
@@ -83,7 +83,7 @@ def signs(x: Array, affine: Array, groups: int = 1) -> Array:
     planes = np.ascontiguousarray(x.transpose(0, 3, 1, 2)).reshape(batch, channels, -1)
     bits = np.empty((batch, height * width, groups * -(-channels // groups // 32)), np.uint32)
     arguments = planes, affine, channels // groups, bits
-    over_ranges(lambda first, last: kernels.pack_planes(first, last, *arguments), batch * bits.shape[2], 8 * x.size)
+    over_ranges(lambda first, last: kernels.pack_planes(first, last, *arguments), batch * bits.shape[2], 4 * x.size)
     return bits.reshape(batch, height, width, -1)
 
 
@@ -129,7 +129,9 @@ class BitConv:
             self.group_words,
         )
         over_ranges(
-            lambda first, last: kernels.binary_conv(first, last, *arguments), tiles, 2 * tiles * ROWS * self.panels.size
+            lambda first, last: kernels.binary_conv(first, last, *arguments),
+            tiles,
+            tiles * ROWS * self.panels.size // 2,
         )
         return _images(*outputs, batch, patches.size)
 
@@ -151,6 +153,6 @@ class RealConv:
         floats = empty(tiles * ROWS, len(self.bias))
         arguments = padded, patches.origins, patches.taps, self.panels, self.bias, floats
         over_ranges(
-            lambda first, last: kernels.real_conv(first, last, *arguments), tiles, tiles * ROWS * self.panels.size
+            lambda first, last: kernels.real_conv(first, last, *arguments), tiles, tiles * ROWS * self.panels.size // 2
         )
         return _images(floats, _NO_BITS, batch, patches.size)

@@ -26,7 +26,9 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
         return njit(function, nogil=True, error_model="numpy")
 
 
-inlined: Callable[[Callable[..., Any]], Callable[..., Any]] = njit(forceinline=True, error_model="numpy")
+inlined: Callable[[Callable[..., Any]], Callable[..., Any]] = njit(
+    forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy"
+)
 
 # Multiply-adds below which waking another thread costs more than it saves.
 _LEAST_SHARE = 1 << 20

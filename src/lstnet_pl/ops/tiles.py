@@ -156,21 +156,29 @@ _define("fmul", operator.mul)
 _define("fdiv", operator.truediv)
 
 
-_WORDS, _BYTES = ir.VectorType(_I32, LANES), ir.VectorType(ir.IntType(8), 4 * LANES)
+@intrinsic
+def two_rows(typing: Any, value: Any) -> Any:
+    """The first two rows, and zeros for the others, which are then never computed."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _join(builder, [*cgutils.unpack_tuple(builder, args[0])[:2], *[_VECTOR(None)] * (ROWS - 2)])
+
+    return _tile(_tile), emit
+
+
+# Only AVX-512 counts the bits of whole words. Other vector units count bytes best, which soon overflow.
+_COUNTED, MOST_COUNTS = (32, 1 << 19) if "+avx512vpopcntdq" in _FEATURES else (8, 31)
+_WORDS, _COUNTS = ir.VectorType(_I32, LANES), ir.VectorType(ir.IntType(_COUNTED), 32 * LANES // _COUNTED)
 
 
 @intrinsic
 def count_differing(typing: Any, counts: Any, a: Any, b: Any) -> Any:
-    """Take the tiles as bytes, and add to each byte of `counts` the bits in which `a` and `b` differ.
-
-    Bytes are what every vector unit counts best. They overflow after 31 calls, so pass them to `widen` by then.
-    """
+    """Add to `counts` the bits in which `a` and `b` differ. After at most MOST_COUNTS calls, pass them to `widen`."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        count = cgutils.get_or_insert_function(
-            builder.module, ir.FunctionType(_BYTES, [_BYTES]), f"llvm.ctpop.v{4 * LANES}i8"
-        )
-        rows = zip(*([builder.bitcast(v, _BYTES) for v in cgutils.unpack_tuple(builder, arg)] for arg in args))
+        name = f"llvm.ctpop.v{_COUNTS.count}i{_COUNTED}"
+        count = cgutils.get_or_insert_function(builder.module, ir.FunctionType(_COUNTS, [_COUNTS]), name)
+        rows = zip(*([builder.bitcast(v, _COUNTS) for v in cgutils.unpack_tuple(builder, arg)] for arg in args))
         sums = (builder.add(sums, builder.call(count, [builder.xor(x, y)])) for sums, x, y in rows)
         return _join(builder, (builder.bitcast(vector, _VECTOR) for vector in sums))
 
@@ -179,11 +187,11 @@ def count_differing(typing: Any, counts: Any, a: Any, b: Any) -> Any:
 
 @intrinsic
 def widen(typing: Any, counts: Any) -> Any:
-    """The sum of each lane's four bytes, as a number."""
+    """Each lane's count, as a number."""
 
     def total(builder: Any, vector: Any) -> Any:
         words = builder.bitcast(vector, _WORDS)
-        for shift, mask in (8, 0x00FF00FF), (16, 0xFFFF):
+        for shift, mask in [(8, 0x00FF00FF), (16, 0xFFFF)] if _COUNTED == 8 else []:
             halves = words, builder.lshr(words, _WORDS([shift] * LANES))
             words = builder.add(*(builder.and_(half, _WORDS([mask] * LANES)) for half in halves))
         return builder.sitofp(words, _VECTOR)

@@ -52,9 +52,17 @@ class Executor:
                 calls[Task(op.name, step)] = Call(
                     partial(_results, op), reads, [Slot(n, step) for n in op.writes], parameters
                 )
-        forward, backward = (plan(graph, steps, *self.limits, reverse=reverse) for reverse in (False, True))
-        program = Program(calls, forward, backward, self._backend(tree_leaves([xs[:1] for xs in inputs.values()])))
-        results = program(values, [graph.slot(name, step) for name in outputs for step in range(steps)])
+        forward, wanted = (
+            plan(graph, steps, *self.limits),
+            [graph.slot(name, step) for name in outputs for step in range(steps)],
+        )
+        if any(launch.stream for launch in forward):
+            backend = self._backend(tree_leaves([xs[:1] for xs in inputs.values()]))
+            results = Program(calls, forward, plan(graph, steps, *self.limits, reverse=True), backend)(values, wanted)
+        else:  # With nothing to overlap, the caller's own stream and autograd's own order are the plan.
+            for call in (calls[launch.task] for launch in forward):
+                values.update(zip(call.writes, call.function(*(values[slot] for slot in call.reads))))
+            results = [values[slot] for slot in wanted]
         return [results[number * steps : (number + 1) * steps] for number in range(len(outputs))]
 
     def _backend(self, leaves: list[Any]) -> Any:

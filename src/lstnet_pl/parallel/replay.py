@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
+from torch.nn.utils.stateless import _reparametrize_module
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 # A capture keeps its memory, so only this many shapes get one.
@@ -44,7 +45,10 @@ class Replay:
         if key not in self.graphs and len(self.graphs) < _MOST_GRAPHS:
             self.seen[key] += 1
             if self.seen[key] >= 3:  # The calls before have warmed cuDNN and the allocator up.
-                self.graphs[key] = _Graphs(function, leaves, spec, weights)
+                # A weight's node in an earlier graph belongs to the default stream, which a capture must not touch.
+                twins = {name: nn.Parameter(p.detach(), p.requires_grad) for name, p in module.named_parameters()}
+                with _reparametrize_module(module, dict(twins), tie_weights=True):
+                    self.graphs[key] = _Graphs(function, leaves, spec, list(twins.values()))
         graphs = self.graphs.get(key)
         if graphs is None or graphs.awaited() is not None:
             return function(*arguments)

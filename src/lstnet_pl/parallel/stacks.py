@@ -95,4 +95,4 @@ class Stack(nn.Module):
         outputs, *lasts = self.executor(
             graph, {"layer0": chunks}, [graph.ops[-1].writes[0], *names], dict(zip(names, states or ()))
         )
-        return torch.cat(outputs, dim=1), [steps[-1] for steps in lasts]
+        return torch.cat(outputs, dim=1) if len(outputs) > 1 else outputs[0], [steps[-1] for steps in lasts]

@@ -1,34 +1,50 @@
 """LSTNet's recurrent layers on the timestep executor."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from lstnet_pl.layers.recurrent import SkipGRU, WindowGRU, run_layers
-from lstnet_pl.ops.gru import gru
+from lstnet_pl.layers.recurrent import SkipGRU, WindowGRU
+from lstnet_pl.ops.gru import gathered, gru
 from lstnet_pl.ops.linear import linear
 from lstnet_pl.ops.tiles import ROWS
 from lstnet_pl.parallel.cells import GRUCell
 from lstnet_pl.parallel.executor import Executor
 from lstnet_pl.parallel.replay import Replay
 from lstnet_pl.parallel.stacks import chunk_count, stack_ops
-from lstnet_pl.parallel.step_graph import StepGraph
+from lstnet_pl.parallel.step_graph import Op, StepGraph
 from lstnet_pl.stages import Stage, run_stages
+
+Sequences = tuple[Tensor, range]
 
 
 class _Cell(GRUCell):
     """Also takes a chunk as (projected frames, starts, steps), so that the bottom layer keeps sharing its frames."""
+
+    def __init__(self, layer: WindowGRU, depth: int) -> None:
+        super().__init__(layer.weights[depth], layer.relu)
+        self.every_state = layer.every_state or depth + 1 < layer.cells.num_layers
 
     def __call__(self, x: Any, state: Tensor | None) -> tuple[Any, Any]:
         if x is None:  # A short sequence has fewer chunks than its neighbour.
             return None, state
         if isinstance(x, Tensor):
             return super().__call__(x, state)
-        inputs, starts, steps = x
-        states = gru(inputs, starts, steps, self.weights[1], self.weights[3], state, relu=self.relu, every_state=True)
-        return states, states[:, -1]
+        (inputs, starts, steps), (_, weight, _, bias) = x, self.weights
+        states = gru(inputs, starts, steps, weight, bias, state, relu=self.relu, every_state=self.every_state)
+        return (states, states[:, -1]) if self.every_state else (None, states)
+
+
+def layer_ops(layers: Sequence[WindowGRU]) -> list[list[Op]]:
+    """A stack of ops for each layer. No stack reads another, so they overlap."""
+    names = ["gru", *("skip" + "+" * number for number in range(len(layers) - 1))]
+    return [
+        stack_ops([_Cell(layer, depth) for depth in range(layer.cells.num_layers)], name)
+        for name, layer in zip(names, layers)
+    ]
 
 
 class StreamRunner:
@@ -41,78 +57,55 @@ class StreamRunner:
         self.executor, self.chunk, self.replay = executor, chunk, Replay() if replay else None
 
     def __call__(self, stages: Sequence[Stage], **values: Any) -> Any:
-        ready: list[WindowGRU] = []
+        runners: dict[WindowGRU, Any] = {}
         try:
             for number, stage in enumerate(stages):
                 if isinstance(stage.module, WindowGRU):
-                    sharing = (later.module for later in stages[number + 1 :] if later.reads[0] == stage.reads[0])
-                    layers = [
-                        stage.module,
-                        *(m for module in sharing for m in module.modules() if isinstance(m, SkipGRU)),
-                    ]
-                    x = values[stage.reads[0]]
-                    for layer, states in zip(
-                        layers, self._run(layers, x.frames, [layer.sequences(x) for layer in layers])
-                    ):
-                        layer.runner = lambda *_, states=states: states
-                        ready.append(layer)
+                    x, layers = values[stage.reads[0]], [stage.module, *_beside(stage, stages[number + 1 :])]
+                    results = self._run(layers, x.frames, [layer.sequences(x) for layer in layers])
+                    for layer, states in zip(layers, results):  # Each finds its result ready when its stage calls it.
+                        runners[layer], layer.runner = layer.runner, lambda *_, states=states: states
                 values[stage.name] = run_stages([stage], **values)
         finally:
-            for layer in ready:
-                layer.runner = self.run_layer
+            for layer, runner in runners.items():
+                layer.runner = runner
         return values[stages[-1].name]
 
     def run_layer(self, layer: WindowGRU, frames: Tensor, starts: Tensor, steps: range) -> Tensor:
         return self._run([layer], frames, [(starts, steps)])[0]
 
-    @staticmethod
-    def graph(layers: Sequence[WindowGRU]) -> StepGraph:
-        stacks = {
-            f"{'skip' if isinstance(layer, SkipGRU) else 'gru'}{'+' * (n > 1) * n}": layer
-            for n, layer in enumerate(layers)
-        }
-        return StepGraph(
-            [
-                op
-                for name, layer in stacks.items()
-                for op in stack_ops([_Cell(w, layer.relu) for w in layer.weights], name)
-            ]
-        )
+    def _run(self, layers: list[WindowGRU], frames: Tensor, sequences: list[Sequences]) -> list[Tensor]:
+        (starts, steps), depths = sequences[0], [layer.cells.num_layers for layer in layers]
+        count = chunk_count(self.executor, len(steps), sum(depths), self.chunk, frames.device)
+        # On the CPU, one chunk lets the kernel spread its rows over the threads, which never idles.
+        rows_suffice = len(starts) > ROWS * (torch.get_num_threads() - 1)
+        if self.chunk is None and frames.is_cpu and (rows_suffice or depths[0] == 1):
+            count = 1
+        chunks = [_chunks(layer, frames, own, count) for layer, own in zip(layers, sequences)]
+        run = partial(self._execute, layers)
+        return self.replay(run, nn.ModuleList(layers), chunks) if self.replay and frames.is_cuda else run(chunks)
 
-    def _run(self, layers: list[WindowGRU], frames: Tensor, sequences: list[tuple[Tensor, range]]) -> list[Tensor]:
-        depth, (starts, steps) = sum(layer.cells.num_layers for layer in layers), sequences[0]
-        count = chunk_count(self.executor, len(steps), depth, self.chunk, frames.device)
-        # On the CPU a batch with a block of rows for each thread is better spread by rows, which never idles.
-        by_rows = frames.is_cpu and (
-            len(starts) > ROWS * (torch.get_num_threads() - 1) or layers[0].cells.num_layers == 1
-        )
-        if self.chunk is None and (count == 1 or by_rows):
-            return [run_layers(layer, frames, *sequence) for layer, sequence in zip(layers, sequences)]
+    def _execute(self, layers: list[WindowGRU], chunks: list[list[Any]]) -> list[Tensor]:
+        stacks = layer_ops(layers)
+        inputs = {str(ops[0].reads[0]): own for ops, own in zip(stacks, chunks)}
+        wanted = [ops[-1].writes[0 if layer.every_state else 1] for ops, layer in zip(stacks, layers)]
+        results = self.executor(StepGraph([op for ops in stacks for op in ops]), inputs, wanted)
+        return [
+            torch.cat([part for part in parts if part is not None], dim=1) if layer.every_state else parts[-1]
+            for layer, parts in zip(layers, results)
+        ]
 
-        inputs: list[list[Any]] = []
-        for layer, (starts, steps) in zip(layers, sequences):
-            size = self.chunk if self.chunk and layer is layers[0] else -(-len(steps) // count)
-            parts = [steps[at : at + size] for at in range(0, size * count, size)]
-            if frames.is_cuda:  # Gathered chunks have shapes that recur, and suit cuDNN.
-                gathered = frames[
-                    starts[:, None] + torch.arange(steps.start, steps.stop, steps.step, device=frames.device)
-                ]
-                inputs.append([*gathered.split(size, 1), *[None] * count][:count])
-            else:
-                projected = linear(frames, layer.weights[0][0], layer.weights[0][2])
-                inputs.append([(projected, starts, part) if part else None for part in parts])
 
-        def run(inputs: list[list[Any]]) -> list[Tensor]:
-            graph, ends = (
-                self.graph(layers),
-                torch.tensor([layer.cells.num_layers for layer in layers]).cumsum(0).tolist(),
-            )
-            named = {str(graph.ops[first].reads[0]): chunks for first, chunks in zip([0, *ends], inputs)}
-            wanted = [graph.ops[end - 1].writes[not layer.every_state] for end, layer in zip(ends, layers)]
-            results = zip(layers, self.executor(graph, named, wanted))
-            return [
-                torch.cat([s for s in steps if s is not None], 1) if layer.every_state else steps[-1]
-                for layer, steps in results
-            ]
+def _beside(stage: Stage, later: Sequence[Stage]) -> list[SkipGRU]:
+    sharing = (other.module for other in later if other.reads[0] == stage.reads[0])
+    return [layer for module in sharing for layer in module.modules() if isinstance(layer, SkipGRU)]
 
-        return self.replay(run, nn.ModuleList(layers), inputs) if self.replay and frames.is_cuda else run(inputs)
+
+def _chunks(layer: WindowGRU, frames: Tensor, sequences: Sequences, count: int) -> list[Any]:
+    starts, steps = sequences
+    size = -(-len(steps) // count)
+    parts = [steps[at : at + size] for at in range(0, size * count, size)]
+    if frames.is_cuda:  # Gathered chunks have shapes that recur, and suit cuDNN.
+        return [gathered(frames, starts, part) if part else None for part in parts]
+    projected = linear(frames, layer.weights[0][0], layer.weights[0][2])
+    return [(projected, starts, part) if part else None for part in parts]

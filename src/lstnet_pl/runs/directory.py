@@ -3,6 +3,7 @@
 import csv
 import json
 import math
+import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -13,7 +14,7 @@ from typing import Any
 import yaml
 
 from lstnet_pl.errors import UserError, first_line
-from lstnet_pl.files import replacing
+from lstnet_pl.files import DRAFT_PREFIX, replacing
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,8 @@ class RunDirectory:
             raise UserError(
                 f"cannot start a run in {self.path} ({first_line(error)}); choose another directory"
             ) from error
+        for leftover in self.path.rglob(f"{DRAFT_PREFIX}*"):  # Of a write that was killed.
+            shutil.rmtree(leftover, ignore_errors=True)
         with replacing(self.config) as draft:
             draft.write_text(yaml.safe_dump(dict(settings), sort_keys=False, allow_unicode=True), "utf-8")
 

@@ -26,7 +26,8 @@ def export(run: Any, out: Path) -> None:
 def _packed(run: Any, out: Path) -> None:
     fast = pack(run.model)
     model = {key: value for key, value in run.config["model"].items() if key != "_target_"}
-    save_packed(fast, out, {"task": run.config["task"], "model": model, "problem": run.stored})
+    problem = run.stored | {"seen": 0}  # Which data trained it is for `test` alone, and can be long.
+    save_packed(fast, out, {"task": run.config["task"], "model": model, "problem": problem})
     layers = summary(fast, *tree_map_only(Tensor, lambda x: x[:1], run.example()))
     show_table(list(layers), layers.astype(object).fillna("").to_numpy().tolist())
     whole = sum(tensor.nbytes for tensor in run.model.state_dict().values())

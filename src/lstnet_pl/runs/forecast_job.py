@@ -46,9 +46,7 @@ class ForecastJob:
             if not any(np.isfinite(block[:, cells]).any() for block in series.blocks(targets)) and not (
                 known and name != "test"
             ):
-                raise UserError(
-                    f"the {name} split, from step {targets.start}, holds no value; change data.split"
-                )
+                raise UserError(f"the {name} split, from step {targets.start}, holds no value; change data.split")
         self.data = ForecastData(train, val, test, cells, batching)
         val_windows = min(len(val.origins), batching.epoch_size or len(val.origins))
         self.task = ForecastTask(self.model, optimisation, settings["loss"], val, val_windows)

@@ -2,9 +2,13 @@
 
 from typing import Any
 
+import numpy as np
+import torch
+
 from lstnet_pl.data.image_data import ImageData
 from lstnet_pl.data.image_sets import read_images, split_images
-from lstnet_pl.errors import UserError, require_count
+from lstnet_pl.data.pictures import Pictures
+from lstnet_pl.errors import UserError, require_choice, require_count
 from lstnet_pl.runs import networks
 from lstnet_pl.runs.console import say, show_table
 from lstnet_pl.runs.settings import Settings
@@ -24,6 +28,7 @@ class ImageJob:
         data = settings["data"]
         for name, least in {"batch_size": 1, "size": 1, "shift": 0}.items():
             require_count(f"data.{name}", data[name], least)
+        require_choice("loss", settings["loss"], ["nll"])
         images = read_images(data["name"], data["path"], data["size"])
         splits = split_images(images, (data["val_share"], data["test_share"]))
         first = images.images[splits[0][:1]][0]
@@ -43,10 +48,14 @@ class ImageJob:
             raise UserError(
                 f"the data has the classes {images.classes}, and the model {self.problem['classes']}; give those"
             )
-        if self.changed and not images.held_out.any():
-            raise UserError(
-                "the folder has changed, so its test split would hold trained pictures; give train/ and test/"
-            )
+        if isinstance(images.images, Pictures):
+            marks = images.images.marks
+            seen = self.problem.setdefault("seen", torch.from_numpy(marks[np.concatenate(splits[:2])]))
+            if self.changed:  # The usual cut would now fall among pictures that trained.
+                offered = np.flatnonzero(images.held_out) if images.held_out.any() else np.arange(len(marks))
+                splits[2] = offered[~np.isin(marks[offered], seen.numpy())]
+            if not len(splits[2]):
+                raise UserError(f"every picture in {data['path']} trained or validated the model; give others")
         self.model = networks.classifier(networks.constructor(settings["model"], own), settings["model"], self.problem)
         self.data = ImageData(images, splits, data["batch_size"], data["shift"], data["flip"], settings["seed"])
         optimisation = Optimisation(**settings["optimizer"])

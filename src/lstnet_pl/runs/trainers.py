@@ -16,6 +16,7 @@ from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from lstnet_pl.errors import UserError, first_line, require_choice
+from lstnet_pl.parallel.devices import chosen
 from lstnet_pl.runs.console import quiet, say
 from lstnet_pl.runs.keeper import SafeCheckpointIO
 from lstnet_pl.runs.ranks import process_count
@@ -43,7 +44,8 @@ def make_trainer(settings: Settings, callbacks: list[Any], folder: Path | None) 
         "benchmark": not given["deterministic"],
     } | given
     arguments |= {
-        "accelerator": kind or given["accelerator"],
+        # Left to itself Lightning would take Apple's GPU, which lacks the float64 that scores are summed in.
+        "accelerator": kind or (chosen(None)[0].type if given["accelerator"] == "auto" else given["accelerator"]),
         "strategy": strategy,
         "devices": given["devices"] if isinstance(given["devices"], list) else devices,
         "num_nodes": nodes,
