@@ -9,7 +9,7 @@ import torch
 from lstnet_pl.data.batches import in_order
 from lstnet_pl.data.splits import split_frames
 from lstnet_pl.models.history import History
-from lstnet_pl.runs.problem import Observations
+from lstnet_pl.runs.observations import Observations
 
 
 @torch.no_grad()

@@ -62,7 +62,12 @@ def main(cases):
         with tempfile.TemporaryDirectory() as name:
             path, run = Path(name, f"wave{suffix}"), Path(name, "run")
             write(path, steps, grid)
-            settings = f"data.path={path}", "data.split=[0.9,0.05,0.05]", "trainer.max_epochs=2", f"hydra.run.dir={run}"
+            settings = (
+                f"data.path={path}",
+                "data.split=[0.98,0.01,0.01]",
+                "trainer.max_epochs=2",
+                f"hydra.run.dir={run}",
+            )
             costs = [
                 measured("-m", "lstnet_pl", "+experiment=forecast", *settings),
                 measured("-c", f"import lstnet_pl; lstnet_pl.load_run({str(run)!r}).backtest(out={f'{name}/b.nc'!r})"),

@@ -35,6 +35,9 @@ class Series:
     def blocks(self, frames: range) -> Iterator[np.ndarray]:
         return (self.values[span] for span in scratch.spans(frames.start, frames.stop, self.layout.cells))
 
+    def has_values(self, frames: range, cells: np.ndarray) -> bool:
+        return any(np.isfinite(block[:, cells]).any() for block in self.blocks(frames))
+
     @cached_property
     def checksums(self) -> np.ndarray:
         """One per frame."""

@@ -50,13 +50,17 @@ def _xnor(layer: Any, x: Tensor, weight: Tensor, geometry: Geometry, groups: int
     return y if layer.bias is None else y + layer.bias[:, None, None]
 
 
-class BinaryConv2d(nn.Conv2d):
-    """`nn.Conv2d` with binary weights. It signs its input unless `mode="bwn"`; `input_scaling` adds the paper's K."""
+class _Binary:
+    """Adds `mode` and `input_scaling` to the arguments of a torch layer."""
 
     def __init__(self, *args: Any, mode: str = "xnor", input_scaling: bool = False, **kwargs: Any) -> None:
         require_choice("mode", mode, ["xnor", "bwn"])
         super().__init__(*args, **kwargs)
         self.mode, self.input_scaling = mode, input_scaling
+
+
+class BinaryConv2d(_Binary, nn.Conv2d):
+    """`nn.Conv2d` with binary weights. It signs its input unless `mode="bwn"`; `input_scaling` adds the paper's K."""
 
     def forward(self, x: Tensor) -> Tensor:
         if self.mode == "bwn":
@@ -71,13 +75,8 @@ class BinaryConv2d(nn.Conv2d):
         return _xnor(self, F.pad(x, padding, self.padding_mode) if padding else x, self.weight, geometry, self.groups)
 
 
-class BinaryLinear(nn.Linear):
+class BinaryLinear(_Binary, nn.Linear):
     """`nn.Linear` with binary weights. It signs its input unless `mode="bwn"`; `input_scaling` scales by mean |x|."""
-
-    def __init__(self, *args: Any, mode: str = "xnor", input_scaling: bool = False, **kwargs: Any) -> None:
-        require_choice("mode", mode, ["xnor", "bwn"])
-        super().__init__(*args, **kwargs)
-        self.mode, self.input_scaling = mode, input_scaling
 
     def forward(self, x: Tensor) -> Tensor:
         if self.mode == "bwn":

@@ -142,7 +142,10 @@ class _FusedGRU(torch.autograd.Function):
 
         def sums_over(first: int, last: int) -> tuple[np.ndarray, ...]:
             sums = zeros(frames, 3 * hidden), zeros(*panels.shape), zeros(ROWS, padded)
-            gru_kernels.backward(first, last, offsets, stride, panels, relu, states, gates, d_every, d_state, *sums)
+            scratch = empty(padded // LANES, gru_kernels.CHUNK, ROWS, 3, LANES)
+            gru_kernels.backward(
+                first, last, offsets, stride, panels, relu, states, gates, d_every, d_state, *sums, scratch
+            )
             return sums
 
         totals, *others = over_ranges(sums_over, blocks, ctx.cost)

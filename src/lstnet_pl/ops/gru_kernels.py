@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lstnet_pl.ops.matmul import aligned_scratch, three_products
+from lstnet_pl.ops.matmul import three_products
 from lstnet_pl.ops.threads import inlined, kernel
 from lstnet_pl.ops.tiles import (
     LANES,
@@ -26,7 +26,7 @@ from lstnet_pl.ops.tiles import (
 Array = np.ndarray
 
 # Steps whose gate gradients are kept, so that they are still in cache for the weight gradient.
-_CHUNK = 16
+CHUNK = 16
 # A gradient that has shrunk by the square of float32's precision on its way back can change no sum that it joins.
 # Following it further only makes denormals, which some CPUs compute a hundred times more slowly.
 _VANISHED = 2.0**-48
@@ -51,8 +51,9 @@ def _sigmoid(x: Any) -> Any:
 def _peak(values: Array) -> Any:
     """The largest magnitude, with NaN counted as infinite."""
     peak = np.float32(0.0)
-    for value in values.flat:
-        peak = max(peak, abs(value)) if value == value else np.float32(np.inf)
+    for row in values:
+        for value in row:
+            peak = max(peak, abs(value)) if value == value else np.float32(np.inf)
     return peak
 
 
@@ -123,15 +124,15 @@ def backward(
     d_inputs: Array,  # (F, 3H), added to
     d_weight: Array,  # (P / LANES, P, 3, LANES), added to
     d_bias: Array,  # (ROWS, P), for the candidate, added to
+    d_gates: Array,  # (P / LANES, CHUNK, ROWS, 3, LANES), scratch
 ) -> None:
     steps, panels = gates.shape[1:3]
     hidden, padded, tile = d_inputs.shape[1] // 3, panels * LANES, ROWS * LANES
-    d_gates = aligned_scratch(panels * _CHUNK * 3 * tile)  # (P / LANES, _CHUNK, ROWS, 3, LANES)
     for block in range(first, last):
         rows, own = offsets[block], block * ROWS * padded
         negligible = 0.0 if d_every.size else _VANISHED * _peak(d_state[block])
-        for stop in range(steps, 0, -_CHUNK):
-            start = max(stop - _CHUNK, 0)
+        for stop in range(steps, 0, -CHUNK):
+            start = max(stop - CHUNK, 0)
             for t in range(stop - 1, start - 1, -1):
                 old = (block * (steps + 1) + t) * ROWS * padded
                 for panel in range(panels):
@@ -152,14 +153,14 @@ def backward(
                     accumulate(d_inputs, x + hidden, rows, live, d_z)
                     accumulate(d_inputs, x + 2 * hidden, rows, live, d_n)
                     accumulate(d_bias, j, padded, LANES, d_recalled)
-                    at = (panel * _CHUNK + t - start) * 3 * tile
+                    at = (panel * CHUNK + t - start) * 3 * tile
                     store(d_gates, at, 3 * LANES, LANES, d_r)
                     store(d_gates, at + LANES, 3 * LANES, LANES, d_z)
                     store(d_gates, at + 2 * LANES, 3 * LANES, LANES, d_recalled)
                 for panel in range(panels):
                     via_r = via_z = via_n = full(0.0)
                     for source in range(panels):
-                        at, w = (source * _CHUNK + t - start) * 3 * tile, (panel * panels + source) * 3 * LANES * LANES
+                        at, w = (source * CHUNK + t - start) * 3 * tile, (panel * panels + source) * 3 * LANES * LANES
                         for k in range(min(LANES, hidden - source * LANES)):
                             a, b = at + k, w + k * 3 * LANES
                             via_r += spread(d_gates, a, 3 * LANES) * load(weight, b, 0, LANES)
@@ -169,13 +170,12 @@ def backward(
             old, depth = (block * (steps + 1) + start) * ROWS * padded, (stop - start) * ROWS
             for panel in range(panels):
                 for k in range(0, hidden, ROWS):
-                    w_r, w_z, w_n = three_products(
-                        states, old + k, 1, padded, d_gates, panel * _CHUNK * 3 * tile, depth
-                    )
+                    w_r, w_z, w_n = three_products(states, old + k, 1, padded, d_gates, panel * CHUNK * 3 * tile, depth)
                     at = (panel * padded + k) * 3 * LANES
                     accumulate(d_weight, at, 3 * LANES, LANES, w_r)
                     accumulate(d_weight, at + LANES, 3 * LANES, LANES, w_z)
                     accumulate(d_weight, at + 2 * LANES, 3 * LANES, LANES, w_n)
             if negligible > 0 and _peak(d_state[block]) < negligible < np.inf:
-                d_state[block] = 0.0
+                for panel in range(panels):
+                    store(d_state, own + panel * LANES, padded, LANES, full(0.0))
                 break

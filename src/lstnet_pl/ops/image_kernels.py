@@ -154,13 +154,16 @@ def pool_bits(words: Array, sources: Array, flips: Array, bits: Array) -> None:
 
 
 @kernel
-def pack_planes(first: int, last: int, planes: Array, affine: Array, per_group: int, bits: Array) -> None:
+def pack_planes(
+    first: int, last: int, planes: Array, affine: Array, per_group: int, bits: Array, column: Array
+) -> None:
     """The signs of images (B, C, pixels) as (B, pixels, words), where each group of channels starts a new word."""
-    group_words, column = (per_group + 31) // 32, np.empty(planes.shape[2], np.uint32)
+    group_words = (per_group + 31) // 32
     for job in range(first, last):
         image, word = divmod(job, bits.shape[2])
         group, within = divmod(word, group_words)
-        column[:] = 0
+        for pixel in range(len(column)):
+            column[pixel] = 0
         for bit in range(min(32, per_group - 32 * within)):
             channel = group * per_group + 32 * within + bit
             plane, scale, shift, mark = (
@@ -177,12 +180,12 @@ def pack_planes(first: int, last: int, planes: Array, affine: Array, per_group: 
 
 @kernel
 def pad_images(images: Array, affine: Array, top: int, left: int, padded: Array) -> None:
-    """Scale and shift (B, C, H, W) into the middle of the zeroed (B, H', W', C)."""
+    """Scale and shift (B, C, H, W) into the middle of the zeroed (B, H', W' C)."""
     batch, channels, height, width = images.shape
     for image in range(batch):
         for y in range(height):
-            row = padded[image, top + y].ravel()[left * channels :]
+            row = padded[image, top + y]
             for channel in range(channels):
                 line, scale, shift = images[image, channel, y], affine[0, channel], affine[1, channel]
                 for x in range(width):
-                    row[np.uintp(x * channels + channel)] = line[np.uintp(x)] * scale + shift
+                    row[np.uintp((left + x) * channels + channel)] = line[np.uintp(x)] * scale + shift

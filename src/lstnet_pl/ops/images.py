@@ -83,7 +83,11 @@ def signs(x: Array, affine: Array, groups: int = 1) -> Array:
     planes = np.ascontiguousarray(x.transpose(0, 3, 1, 2)).reshape(batch, channels, -1)
     bits = np.empty((batch, height * width, groups * -(-channels // groups // 32)), np.uint32)
     arguments = planes, affine, channels // groups, bits
-    over_ranges(lambda first, last: kernels.pack_planes(first, last, *arguments), batch * bits.shape[2], 4 * x.size)
+
+    def pack(first: int, last: int) -> None:
+        kernels.pack_planes(first, last, *arguments, np.empty(height * width, np.uint32))
+
+    over_ranges(pack, batch * bits.shape[2], 4 * x.size)
     return bits.reshape(batch, height, width, -1)
 
 
@@ -148,7 +152,7 @@ class RealConv:
             raise ValueError(f"the input has {channels} channels; this layer reads {self.affine.shape[1]}")
         patches = conv_patches(self.geometry, x.shape, channels)
         padded = np.zeros((batch, height + 2 * top, width + 2 * left, channels), np.float32)
-        kernels.pad_images(x.transpose(0, 3, 1, 2), self.affine, top, left, padded)
+        kernels.pad_images(x.transpose(0, 3, 1, 2), self.affine, top, left, padded.reshape(*padded.shape[:2], -1))
         tiles = len(patches.origins)
         floats = empty(tiles * ROWS, len(self.bias))
         arguments = padded, patches.origins, patches.taps, self.panels, self.bias, floats

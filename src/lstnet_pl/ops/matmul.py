@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lstnet_pl.ops.buffers import empty
+from lstnet_pl.ops.buffers import empty, zeros
 from lstnet_pl.ops.threads import inlined, kernel, over_ranges
 from lstnet_pl.ops.tiles import LANES, ROWS, at_least, full, load, spread, store
 
@@ -14,12 +14,6 @@ Array = np.ndarray
 _WIDTH = 3 * LANES
 _DEPTH = 128  # A panel of this many rows stays in the first-level cache,
 _HEIGHT = 512  # and this many rows of the left factor in the second.
-
-
-@inlined
-def aligned_scratch(size: int) -> Array:
-    spare = np.zeros(size + LANES, np.float32)
-    return spare[-np.int64(spare.ctypes.data // 4) % LANES :]
 
 
 @inlined
@@ -64,8 +58,9 @@ def _product(
     bias: Array,
     relu: bool,
     out: Array,
+    panel: Array,
+    offsets: Array,
 ) -> None:
-    panel, offsets = aligned_scratch(_DEPTH * _WIDTH), np.empty(ROWS, np.int64)
     for top in range(rows[0], rows[1], _HEIGHT):
         for k in range(depths[0], depths[1], _DEPTH):
             depth, at = min(_DEPTH, depths[1] - k), k * a_strides[1]
@@ -88,6 +83,10 @@ def _product(
                     _emit(out, i, j, first, bias, opening, rectify)
 
 
+def _scratch() -> tuple[Array, Array]:
+    return zeros(_DEPTH * _WIDTH), np.empty(ROWS, np.int64)
+
+
 def _flat(matrix: Array) -> tuple[Array, tuple[int, int]]:
     """The memory that a matrix spans, and its strides in elements."""
     down, across = (stride // 4 for stride in matrix.strides)
@@ -107,7 +106,7 @@ def matmul(a: Array, b: Array, bias: Array | None = None, relu: bool = False) ->
 
         def partial(first: int, last: int) -> Array:
             sums = empty(height, n)
-            _product((0, m), (0, n), (first, last), *factors, added, False, sums)
+            _product((0, m), (0, n), (first, last), *factors, added, False, sums, *_scratch())
             return sums[:m]
 
         return functools.reduce(np.add, over_ranges(partial, depth, cost))
@@ -117,7 +116,7 @@ def matmul(a: Array, b: Array, bias: Array | None = None, relu: bool = False) ->
     def part(first: int, last: int) -> None:
         rows = (first * ROWS, min(last * ROWS, m)) if tall else (0, m)
         columns = (0, n) if tall else (first * _WIDTH, min(last * _WIDTH, n))
-        _product(rows, columns, (0, depth), *factors, added, relu, out)
+        _product(rows, columns, (0, depth), *factors, added, relu, out, *_scratch())
 
     over_ranges(part, height // ROWS if tall else -(-n // _WIDTH), cost)
     return out[:m]

@@ -21,7 +21,8 @@ def observed_mean(frames: Tensor, numbers: Tensor, weights: Tensor) -> Tensor:
         )
     out = empty(len(numbers), frames.shape[1])
     arguments = as_array(frames), as_array(numbers), as_array(weights), out
-    over_ranges(lambda first, last: _means(first, last, *arguments), len(out), 16 * out.size * len(weights))
+    cost = 16 * out.size * len(weights)
+    over_ranges(lambda first, last: _means(first, last, *arguments, empty(out.shape[1])), len(out), cost)
     return torch.from_numpy(out)
 
 
@@ -35,14 +36,19 @@ def observed_mean_twin(frames: Tensor, numbers: Tensor, weights: Tensor) -> Tens
 
 @kernel
 def _means(
-    first: int, last: int, frames: np.ndarray, numbers: np.ndarray, weights: np.ndarray, out: np.ndarray
+    first: int,
+    last: int,
+    frames: np.ndarray,
+    numbers: np.ndarray,
+    weights: np.ndarray,
+    out: np.ndarray,
+    shares: np.ndarray,
 ) -> None:
     cells, zero = frames.shape[1], np.float32(0)
-    shares = np.empty(cells, np.float32)
     for row in range(first, last):
         sums = out[row]
-        sums[:] = zero
-        shares[:] = zero
+        for cell in range(cells):
+            sums[cell] = shares[cell] = zero
         for k in range(len(weights)):
             if numbers[row, k] >= 0:
                 frame, weight = frames[numbers[row, k]], weights[k]

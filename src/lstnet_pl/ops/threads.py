@@ -16,19 +16,22 @@ import torch
 from numba import njit
 
 T = TypeVar("T")
+# Without its runtime Numba cannot allocate, and so counts no references: threads would contend for those counts.
+_OPTIONS = {"_nrt": False, "error_model": "numpy"}
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile on first use. The result is kept beside the source, or for a read-only install in the user's cache."""
     try:
-        return njit(function, nogil=True, cache=True, error_model="numpy")
+        return njit(function, nogil=True, cache=True, **_OPTIONS)
     except RuntimeError:  # Neither can be written.
-        return njit(function, nogil=True, error_model="numpy")
+        return njit(function, nogil=True, **_OPTIONS)
 
 
-inlined: Callable[[Callable[..., Any]], Callable[..., Any]] = njit(
-    forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy"
-)
+def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A part of a kernel."""
+    return njit(function, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+
 
 # Multiply-adds below which waking another thread costs more than it saves.
 _LEAST_SHARE = 1 << 20

@@ -52,10 +52,8 @@ class Executor:
                 calls[Task(op.name, step)] = Call(
                     partial(_results, op), reads, [Slot(n, step) for n in op.writes], parameters
                 )
-        forward, wanted = (
-            plan(graph, steps, *self.limits),
-            [graph.slot(name, step) for name in outputs for step in range(steps)],
-        )
+        forward = plan(graph, steps, *self.limits)
+        wanted = [graph.slot(name, step) for name in outputs for step in range(steps)]
         if any(launch.stream for launch in forward):
             backend = self._backend(tree_leaves([xs[:1] for xs in inputs.values()]))
             results = Program(calls, forward, plan(graph, steps, *self.limits, reverse=True), backend)(values, wanted)

@@ -5,21 +5,21 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy as np
-
 from lstnet_pl.data.forecast_data import Batching, ForecastData
 from lstnet_pl.data.splits import split_frames
 from lstnet_pl.errors import UserError, require_count
 from lstnet_pl.models.forecaster import BASELINES
 from lstnet_pl.runs import networks
 from lstnet_pl.runs.console import say, show_table
-from lstnet_pl.runs.problem import Observations, Problem, evaluation_size
+from lstnet_pl.runs.observations import Observations, evaluation_size
+from lstnet_pl.runs.problem import Problem
 from lstnet_pl.runs.settings import Settings
 from lstnet_pl.tasks.forecasting import ForecastTask
 from lstnet_pl.tasks.optimisation import Optimisation
 
 # The default network works per cell, so `auto` sizes count cells: in a step, and in an epoch.
 _STEP_CELLS, _EPOCH_CELLS = 6144, 1_000_000
+_SHOWN = "val/rse", "test/rse", "test/rae", "test/corr", "test/mae", "test/rmse"
 
 
 class ForecastJob:
@@ -32,20 +32,17 @@ class ForecastJob:
         make, data = networks.constructor(settings["model"], own), settings["data"]
         optimisation = Optimisation(**settings["optimizer"])
         known = Problem.from_plain(stored) if stored else None
-        self.observations = Observations.read(data, source, known)
+        self.observations = known.observe(data, source) if known else Observations.read(data, source)
         series = self.observations.series
         self.problem = known or Problem.fit(self.observations, settings, make)
         self.changed = series.fingerprint() != self.problem.fingerprint
         self.model = self.problem.forecaster(settings["model"], make)
-        splits = split_frames(len(series), data["split"])._replace(
-            test=self.problem.test_targets(series, data["split"])
-        )
+        splits = split_frames(len(series), data["split"])
+        splits = splits._replace(test=self.problem.test_targets(series, data["split"]))
         train, val, test = (self.observations.examples(self.model, targets) for targets in splits)
         cells, batching = self.problem.scaling["cells"], self._batching(data, settings["seed"])
-        for name, targets in {"validation": splits.val, "test": splits.test}.items():
-            if not any(np.isfinite(block[:, cells]).any() for block in series.blocks(targets)) and not (
-                known and name != "test"
-            ):
+        for name, targets in ({"test": splits.test} | ({} if known else {"validation": splits.val})).items():
+            if not series.has_values(targets, cells.numpy()):
                 raise UserError(f"the {name} split, from step {targets.start}, holds no value; change data.split")
         self.data = ForecastData(train, val, test, cells, batching)
         val_windows = min(len(val.origins), batching.epoch_size or len(val.origins))
@@ -63,11 +60,7 @@ class ForecastJob:
         say(f"periods: {problem.periods or 'none'}  window: {problem.window}  horizon: {problem.horizon}")
 
     def show(self, metrics: dict[str, float]) -> None:
-        columns = [
-            name
-            for name in ("val/rse", "test/rse", "test/rae", "test/corr", "test/mae", "test/rmse")
-            if name in metrics
-        ]
+        columns = [name for name in _SHOWN if name in metrics]
         rows = [["model", *(metrics[name] for name in columns)]]
         rows += [[baseline, *(metrics.get(f"{name}_{baseline}", "") for name in columns)] for baseline in BASELINES]
         show_table([f"lead {self.model.horizon}", *columns], rows)

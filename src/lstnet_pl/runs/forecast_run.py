@@ -15,7 +15,8 @@ from lstnet_pl.data.batches import Examples, in_order
 from lstnet_pl.data.results import Result
 from lstnet_pl.errors import UserError
 from lstnet_pl.models.forecaster import BOUNDS, Forecaster
-from lstnet_pl.runs.problem import Observations, Problem, evaluation_size
+from lstnet_pl.runs.observations import Observations, evaluation_size
+from lstnet_pl.runs.problem import Problem
 from lstnet_pl.runs.run import PathLike, Run
 
 
@@ -58,7 +59,7 @@ class ForecastRun(Run):
         """The steps after the end of `history`, (time, *grid). It is a file or an array; by default the run's own."""
         history = self._data if history is None else history
         self._check(intervals, out, history)
-        observations = Observations.read(self.config["data"], history, self.problem, tail=self.history_needed)
+        observations = self.problem.observe(self.config["data"], history, tail=self.history_needed)
         origin = self._origin(observations)
         examples = observations.examples(self.model, range(0))
         forecast = self._run(examples, np.array([origin]))[0, :, : 5 if intervals else 1]
@@ -84,7 +85,7 @@ class ForecastRun(Run):
 
     @cached_property
     def _observations(self) -> Observations:
-        return Observations.read(self.config["data"], self._data, self.problem)
+        return self.problem.observe(self.config["data"], self._data)
 
     def _check(self, intervals: bool, out: PathLike | None, source: Any) -> None:
         if intervals and not self.model.calibrated:
@@ -102,9 +103,7 @@ class ForecastRun(Run):
                 origin -= 1
         if origin + 1 < window:
             raise UserError(f"the history has {origin + 1} steps, and the model reads {window}; give a longer one")
-        if not any(
-            np.isfinite(block[:, cells]).any() for block in series.blocks(range(origin + 1 - window, origin + 1))
-        ):
+        if not series.has_values(range(origin + 1 - window, origin + 1), cells):
             raise UserError(f"the last {window} steps of the history are all missing; cut it after its last value")
         for covariate in observations.covariates:
             frames = origin + np.arange(1, covariate.ahead + 1)

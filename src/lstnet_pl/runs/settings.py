@@ -90,10 +90,8 @@ class Request:
             source: Any = self.settings
             target: Any = settings
             for parent in parents:
-                source, target = (
-                    source[parent],
-                    target.setdefault(parent, {}) if parents[0] in _OPEN else target.get(parent),
-                )
+                source = source[parent]
+                target = target.setdefault(parent, {}) if parents[0] in _OPEN else target.get(parent)
                 if not isinstance(target, dict):
                     raise UserError(f"{key} is not a setting of this run; its config.yaml lists them")
             if leaf not in target and key.split(".")[0] not in _OPEN:

@@ -87,11 +87,8 @@ def _strategy(settings: Settings, processes: int) -> tuple[Any, str | None]:
             raise UserError(
                 f"strategy.devices has {len(others) + 1} lists for one process; set trainer.devices to match"
             )
-        make, options = (
-            (PipelineStrategy, options | {"devices": devices})
-            if len(devices) > 1
-            else (ReplicateStrategy, {"devices": devices})
-        )
+        make = PipelineStrategy if len(devices) > 1 else ReplicateStrategy
+        options = (options if len(devices) > 1 else {}) | {"devices": devices}
     strategy = make(**options, **({"report": say} if make in (PipelineStrategy, DDPStrategy) else {}))
     if make is DDPStrategy:
         return strategy, strategy.devices and strategy.devices[0][0].type

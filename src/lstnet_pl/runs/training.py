@@ -46,9 +46,8 @@ def fit(
         checkpoints.restore(job.model, earlier)
     elif settings["init_from"]:
         donor = checkpoints.load(checkpoints.locate(settings["init_from"]))
-        say(
-            f"weights that did not match: {', '.join(checkpoints.borrow(job.model, donor, job.transferable)) or 'none'}"
-        )
+        unmatched = checkpoints.borrow(job.model, donor, job.transferable)
+        say(f"weights that did not match: {', '.join(unmatched) or 'none'}")
     del earlier
 
     entry = {"format": checkpoints.FORMAT, "settings": settings, "problem": job.stored(), "versions": versions()}
