@@ -20,7 +20,7 @@ GPU_SPEED, LINK = 50, 25e9
 
 def epoch(threads, *settings):
     torch.set_num_threads(threads)
-    with trained(*settings, "trainer.accelerator=cpu") as run:
+    with trained(*settings, "trainer.accelerator=cpu", "trainer.enable_progress_bar=false") as run:
         return run.history["seconds"][1:].median()
 
 

@@ -10,7 +10,7 @@ loss: nll
 label_smoothing: 0.1
 optimizer:
   name: adam
-  lr: 2e-2
+  lr: 1e-2
   weight_decay: 0.0
   average: 0
 early_stopping:

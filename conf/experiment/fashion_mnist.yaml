@@ -9,3 +9,5 @@ data:
   name: fashion_mnist
   val_share: 0.05
   shift: 1
+trainer:
+  max_epochs: 16

@@ -208,6 +208,18 @@ def test_running_statistics_count_every_replica_by_its_size():
     assert several.num_batches_tracked == 1
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_replicas_share_out_torchs_threads_so_that_a_convolution_waits_for_no_absent_one(dtype):
+    torch.set_num_threads(2)
+    conv, x, counts = nn.Conv2d(64, 64, 3).to(dtype), torch.randn(16, 64, 14, 14, dtype=dtype), []
+    conv(x[:8]).sum().backward()
+    conv.register_forward_pre_hook(lambda *_: counts.append(torch.get_num_threads()))
+    y = Replicated(conv, CPUS[:2])(x)
+    assert counts == [1, 1]
+    y.sum().backward()
+    assert torch.get_num_threads() == 2
+
+
 def test_an_error_in_a_replica_names_its_device():
     with pytest.raises(IndexError, match="replica 1 on cpu:1"):
         Replicated(nn.Embedding(3, 2), CPUS)(torch.tensor([0, 7, 1]))

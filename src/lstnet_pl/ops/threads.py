@@ -7,7 +7,6 @@ it, or after a fork.
 import ctypes
 import itertools
 import sys
-import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -44,31 +43,25 @@ _TeamTask = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _pool = ThreadPoolExecutor(thread_name_prefix="lstnet_pl-kernel")
 
 
-class _Place(threading.local):
-    on_team = False
-
-
-_place = _Place()
-
-
 def on_team(work: Callable[[int], T], count: int) -> list[T] | None:
     """Call `work(0)` to `work(count - 1)` at once, each on one of torch's threads, or give None if there are too few.
 
     Within `work`, torch and the kernels use that one thread.
     """
-    if _openmp is None or not _HAS_TEAM or _place.on_team or count > torch.get_num_threads():
+    if _openmp is None or not _HAS_TEAM or count > torch.get_num_threads():
         return None
     numbers, results, errors = itertools.count(), {}, []
 
     def member(_: object) -> None:
         try:
-            _place.on_team = True
+            # oneDNN plans for the threads that OpenMP reports, and would wait for ever at a barrier for the others.
+            # The count holds until the team ends. Asking torch first keeps it from setting its own later.
+            torch.get_num_threads()
+            _openmp.omp_set_num_threads(1)
             if _openmp.omp_get_num_threads() >= count and (number := next(numbers)) < count:
                 results[number] = work(number)
         except BaseException as error:  # ctypes would print it and carry on.
             errors.append(error)
-        finally:
-            _place.on_team = False
 
     _openmp.GOMP_parallel(_TeamTask(member), None, torch.get_num_threads(), 0)
     if errors:
@@ -81,7 +74,7 @@ def over_ranges(work: Callable[[int, int], T], count: int, cost: int) -> list[T]
 
     `cost` is the number of multiply-adds in the whole job. `work` should do little but call a kernel.
     """
-    parts = 1 if _place.on_team else min(torch.get_num_threads(), count, cost // _LEAST_SHARE)
+    parts = min(torch.get_num_threads(), count, cost // _LEAST_SHARE)
     if parts <= 1:
         return [work(0, count)]
 
