@@ -5,6 +5,7 @@ import time
 import torch
 
 from benchmarks.plain_lstnet import PlainLSTNet
+from lstnet_pl.layers.highway import Highway
 
 WINDOW, HORIZON, BATCH = 168, 3, 128
 
@@ -22,6 +23,8 @@ class PlainLoop:
         self.scaled = self.series / self.scale
         self.windows = self.scaled.unfold(0, WINDOW, 1).mT
         self.model = PlainLSTNet((cells,), WINDOW, "temporal", hidden, 6, hidden, 24, 5, highway)
+        if highway:  # The same start as ours, so that only the batches differ.
+            self.model.highway.load_state_dict(Highway(highway).state_dict())
         self.optimizer = torch.optim.Adam(self.model.parameters(), 1e-3, fused=True)
         self.call = torch.compile(self.model, dynamic=False) if compiled else self.model
 

@@ -35,6 +35,7 @@ SAVED = {
     "digits": TABLE.to_csv(date_format="%Y%m%d%H"),
     "date and time apart": TABLE.to_csv(date_format="%Y-%m-%d|%H:%M").replace("|", ",").replace("date", "date,time"),
     "parts": TABLE.assign(year=TIMES.year, month=TIMES.month, day=TIMES.day, hour=TIMES.hour).to_csv(index=False),
+    "a spreadsheet's days": TABLE.set_axis((TIMES - pd.Timestamp("1899-12-30")) / pd.Timedelta(days=1)).to_csv(),
     "a note column": TABLE.assign(note="checked").to_csv(),
     "long": TABLE.melt(ignore_index=False, var_name="site").sample(frac=1, random_state=0).to_csv(),
 }
@@ -75,6 +76,8 @@ def test_words_for_missing_are_gaps(tmp_path, word):
         ("date;a\n2021-01-01;1,234\n2021-01-02;2,345\n", "'1,234'.* data.decimal"),
         ("date,a\n" + "".join(f"01/0{day}/2021,1\n" for day in range(1, 9)), "day or the month.* data.date_format"),
         ("a,b\n1,2\n,\n3,4\n", "empty row after 1 others"),
+        (CLEAN.replace(",0.5,", ",0,5,"), "more fields than its header"),
+        (CLEAN.replace("\n", "\r\n", 9), "line ends"),
         ("1.5 2.5\n3.5 4.5\n", "data.delimiter"),
     ],
 )
@@ -116,3 +119,11 @@ def test_named_columns_are_variables(tmp_path):
     series = read(tmp_path, CLEAN, ["b"])
     assert list(series.layout.variables) == ["b"]
     assert_allclose(series.values[:, 0], TABLE["b"])
+
+
+@pytest.mark.parametrize("encoding", ["latin-1", "utf-16"])
+def test_another_encoding_is_refused_until_named(tmp_path, encoding):
+    (tmp_path / "a.csv").write_bytes(CLEAN.replace("date,a", "date,°C").encode(encoding))
+    with pytest.raises(UserError, match="data.encoding"):
+        read_series(tmp_path / "a.csv")
+    assert_array_equal(read_series(tmp_path / "a.csv", reading=Reading(encoding=encoding)).values, TABLE)

@@ -35,10 +35,11 @@ def _database(path: Path) -> Iterator[duckdb.DuckDBPyConnection]:
             database.execute("set enable_progress_bar = false")
             yield database
     except duckdb.Error as error:
-        if re.search("unicode|encod", str(error).split("Possible")[0], re.IGNORECASE):
+        if re.search("Invalid unicode|not utf-8 encoded|UTF-16 BOM", str(error), re.IGNORECASE):
             raise UserError(f"{path} is not UTF-8; save it so, or set data.encoding=latin-1 or utf-16") from error
         raise UserError(
-            f"cannot read {path} as a table ({first_line(error)}); mend it, or set data.delimiter"
+            f"cannot read {path} as a table ({first_line(error)}); "
+            "see that its line ends and its rows are all alike, or set data.delimiter"
         ) from error
 
 
@@ -78,6 +79,8 @@ def read_text(path: Path, reading: Reading) -> pd.DataFrame:
         blank = database.sql(f"select trim(concat(*columns(*))) = '' as blank from raw offset {skipped}").df()["blank"]
         for name, cells in (body.df() if mark == "comma" else wordy).items():
             table[name] = _numbers(cells, mark)
+    if any(names) and not names[-1] and 0 < filled[-1] < filled[0] / 2:
+        raise UserError(f"{filled[-1]} rows of {path} have more fields than its header; look for a stray delimiter")
     # A column with neither a name nor a value comes from a delimiter at the end of each line.
     kept = [bool(name) or count > 0 for name, count in zip(names, filled)]
     names = [name or (f"column_{number}" if any(names) else str(number)) for number, name in enumerate(names)]

@@ -83,7 +83,9 @@ def _with_time(table: pd.DataFrame, reading: Reading) -> tuple[pd.DataFrame, str
 
 
 def _numeric_times(name: str, column: pd.Series, reading: Reading) -> pd.Series:
-    """Numbers may spell dates, as 20240131 does, or count seconds since 1970."""
+    """Numbers may spell dates, as 20240131 does, or count days as a spreadsheet does, or seconds since 1970."""
+    if name.lower() in ("date", "datetime") and not reading.date_format and column.between(10_000, 80_000).all():
+        return pd.to_datetime(column, unit="D", origin="1899-12-30").dt.round("s")
     if column.isna().any() or (column % 1 != 0).any():
         return column
     column = column.astype(np.int64)

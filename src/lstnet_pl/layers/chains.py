@@ -55,7 +55,7 @@ class ImageChain(Chain):
             return [reduce(_apply, steps[:maps], part) for part in parts]
 
         parts = [part for parts in over_ranges(through_maps, len(x), 64 * x.numel()) for part in parts]
-        joined = torch.cat(parts) if isinstance(parts[0], Tensor) else np.concatenate(parts)
+        joined: Any = torch.cat(parts) if isinstance(parts[0], Tensor) else np.concatenate(parts)
         return reduce(_apply, steps[maps:], joined)
 
 

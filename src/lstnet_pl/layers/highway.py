@@ -9,10 +9,15 @@ from lstnet_pl.windows import Windows
 
 
 class Highway(nn.Linear):
-    """Adds one linear filter, shared by all cells, over each cell's last `lags` values."""
+    """Adds one linear filter, shared by all cells, over each cell's last `lags` values.
+
+    It starts as persistence. Neighbouring lags are nearly collinear, so from a random start Adam needs thousands of
+    steps just to get there.
+    """
 
     def __init__(self, lags: int) -> None:
         super().__init__(lags, 1)
+        self.load_state_dict({"weight": torch.eye(lags)[-1:], "bias": torch.zeros(1)})
 
     def forward(self, x: Windows, y: Tensor) -> Tensor:  # type: ignore[override]
         recent = x.last(self.in_features)
