@@ -27,7 +27,7 @@ def epoch(threads, *settings):
 def alone():
     header("Strategy on one device", "LSTNet epoch, relative to `auto`")
     names = ["auto", "pipeline", "replicate", "ddp", "streams"]
-    times = [[epoch(2, *LSTNET, f"strategy={name}") for name in names] for _ in range(2)]
+    times = [[epoch(2, *LSTNET, f"strategy={name}") for name in names] for _ in range(3)]
     best = [min(column) for column in zip(*times)]
     for name, time in zip(names[1:], best[1:]):
         row(name, f"{time / best[0]:.3f}")

@@ -127,3 +127,7 @@ def test_another_encoding_is_refused_until_named(tmp_path, encoding):
     with pytest.raises(UserError, match="data.encoding"):
         read_series(tmp_path / "a.csv")
     assert_array_equal(read_series(tmp_path / "a.csv", reading=Reading(encoding=encoding)).values, TABLE)
+
+
+def test_a_named_delimiter_is_used(tmp_path):
+    assert_array_equal(read(tmp_path, "1.5 2.5\n3.5 4.5\n", delimiter=" ").values, [[1.5, 2.5], [3.5, 4.5]])

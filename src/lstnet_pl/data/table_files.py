@@ -53,19 +53,15 @@ def read_parquet(path: Path) -> pd.DataFrame:
 
 def read_text(path: Path, reading: Reading) -> pd.DataFrame:
     """Columns of numbers come as floats, and all others as text."""
-    options = {"delim": reading.delimiter} if reading.delimiter else {}
+    options = {"encoding": reading.encoding} | ({"delim": reading.delimiter} if reading.delimiter else {})
+    named = "".join(f", {name} = ${name}" for name in options)
     with _database(path) as database:
-        text = database.read_csv(
-            glob.escape(str(path)),
-            header=False,
-            all_varchar=True,
-            null_padding=True,
-            hive_partitioning=False,
-            encoding=reading.encoding,
-            **options,  # type: ignore[arg-type]
+        database.execute(
+            "create table raw as from read_csv($path, header = false, all_varchar = true, null_padding = true, "
+            f"hive_partitioning = false{named})",
+            options | {"path": glob.escape(str(path))},
         )
         cleaned = f"case when lower(trim(columns(*))) in {_MISSING} then null else trim(columns(*)) end"
-        text.create("raw")
         database.sql("from raw").select(cleaned).create("text")
         head = database.sql(f"from text limit {_HEAD}").df()
         skipped, names = _header(head, path)
