@@ -131,3 +131,10 @@ def test_another_encoding_is_refused_until_named(tmp_path, encoding):
 
 def test_a_named_delimiter_is_used(tmp_path):
     assert_array_equal(read(tmp_path, "1.5 2.5\n3.5 4.5\n", delimiter=" ").values, [[1.5, 2.5], [3.5, 4.5]])
+
+
+@pytest.mark.parametrize("shape", [(400_000, 2), (30, 2000)])
+def test_a_long_or_wide_table_keeps_its_order(tmp_path, shape):
+    values = np.arange(np.prod(shape)).reshape(shape)
+    text = pd.DataFrame(values).add_prefix("c").assign(note="checked").to_csv(index=False)
+    assert_array_equal(read(tmp_path, text).values, values)

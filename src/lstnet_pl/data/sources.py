@@ -149,10 +149,15 @@ def _from_archive(arrays: dict[str, np.ndarray], reading: Reading) -> xr.Dataset
     return data.assign_coords(time=dates[0]) if dates else data
 
 
+def _variables(data: xr.Dataset) -> dict[str, xr.Variable]:
+    """`data.items()` takes time in the square of a wide table's columns."""
+    return {str(name): data.variables[name] for name in data}
+
+
 def _time_axis(data: xr.Dataset, named: str | int | None) -> str:
     """The dimension that is time. One whose dates lie in another coordinate gets them as its index."""
     lines = {str(name): coord for name, coord in data.coords.items() if coord.ndim == 1}
-    dims = list(dict.fromkeys(str(dim) for variable in data.values() for dim in variable.dims))
+    dims = list(dict.fromkeys(str(dim) for variable in _variables(data).values() for dim in variable.dims))
     dated = [name for name, c in lines.items() if c.dtype.kind == "M" or (c.size and hasattr(c.values[0], "calendar"))]
     marked = [name for name, c in lines.items() if c.attrs.get("axis") == "T" or c.dtype.kind == "m"]
     called = [name for name in (*dims, *lines) if name.lower() in TIME_NAMES]
@@ -176,7 +181,7 @@ def _choose(data: xr.Dataset, time: str, names: list[str], like: Layout | None, 
     """The variables to forecast. The columns of a wide table, unless named, are the cells of one variable."""
     if like and not names and list(like.variables) != [_UNNAMED]:
         names = list(like.variables)
-    real = {str(name): v for name, v in data.items() if time in v.dims and v.dtype.kind in "biuf"}
+    real = {name: v for name, v in _variables(data).items() if time in v.dims and v.dtype.kind in "biuf"}
     offered = [name for name in real if name not in beside and not re.search("_(bnds|bounds)$", name)]
     flaws = data.attrs.get("flawed_columns", {})
     if flawed := [name for name in flaws if name in (names or [name]) and name not in beside]:

@@ -2,12 +2,11 @@
 
 import glob
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 import duckdb
-import numpy as np
 import pandas as pd
 
 from lstnet_pl.data.reading import TIME_NAMES, Reading
@@ -16,7 +15,7 @@ from lstnet_pl.errors import UserError, first_line
 # A table is read whole. Larger series belong in .npy, NetCDF or Zarr.
 MOST_BYTES = 2 << 30
 
-_MISSING = ["", "-", "--", ".", "?", "#n/a", "missing", "n/a", "na", "nan", "none", "null"]
+_MISSING = ["", "-", "--", ".", "?", "#n/a", "missing", "n/a", "na", "nan", "-nan", "none", "null"]
 _HEAD = 60
 _NUMBER = {
     "point": r"[-+]?([1-9]\d{0,2}(,\d{3})+|\d*)(\.\d*)?([eE][-+]?\d+)?",
@@ -53,28 +52,17 @@ def read_parquet(path: Path) -> pd.DataFrame:
 
 def read_text(path: Path, reading: Reading) -> pd.DataFrame:
     """Columns of numbers come as floats, and all others as text."""
-    options = {"encoding": reading.encoding} | ({"delim": reading.delimiter} if reading.delimiter else {})
-    named = "".join(f", {name} = ${name}" for name in options)
     with _database(path) as database:
-        database.execute(
-            "create table raw as from read_csv($path, header = false, all_varchar = true, null_padding = true, "
-            f"hive_partitioning = false{named})",
-            options | {"path": glob.escape(str(path))},
-        )
-        cleaned = f"case when lower(trim(columns(*))) in {_MISSING} then null else trim(columns(*)) end"
-        database.sql("from raw").select(cleaned).create("text")
-        head = database.sql(f"from text limit {_HEAD}").df()
-        skipped, names = _header(head, path)
-        body = database.sql(f"from text offset {skipped}")
-        table = body.select("try_cast(columns(*) as double)").df().set_axis(head.columns, axis=1)
-        filled = np.array(body.aggregate("count(columns(*))").fetchall()[0])
-        wordy = body.select(
-            *map(duckdb.ColumnExpression, [*table.columns[filled > table.count()]] or table.columns[:1])
-        ).df()
-        mark = reading.decimal or _decimal_mark(wordy, body.df, path)
-        blank = database.sql(f"select trim(concat(*columns(*))) = '' as blank from raw offset {skipped}").df()["blank"]
-        for name, cells in (body.df() if mark == "comma" else wordy).items():
-            table[name] = _numbers(cells, mark)
+        width = _load_cells(database, path, reading)
+        everything = range(width)
+        skipped, names = _header(_grid(database, "cell", everything, f"place < {_HEAD * width}"), path)
+        body = f"place >= {skipped * width}"
+        table = _grid(database, _as_number(reading.decimal or _decimal_mark(database, body, path)), everything, body)
+        filled = _grid(database, "cell is not null", everything, body).sum().to_numpy()
+        blank = _grid(database, "blank", everything, body).all(axis=1)
+        if wordy := table.columns[filled > table.count()].tolist():
+            texts = _grid(database, "cell", wordy, f"{body} and place % {width} in {wordy}")
+            table = pd.concat([table.drop(columns=wordy), texts], axis=1).sort_index(axis=1)
     if any(names) and not names[-1] and 0 < filled[-1] < filled[0] / 2:
         raise UserError(f"{filled[-1]} rows of {path} have more fields than its header; look for a stray delimiter")
     # A column with neither a name nor a value comes from a delimiter at the end of each line.
@@ -93,6 +81,35 @@ def read_text(path: Path, reading: Reading) -> pd.DataFrame:
     if "column_0" in table and table["column_0"].dtype.kind == "f" and (table["column_0"].diff()[1:] > 0).all():
         return table.drop(columns="column_0")  # Row numbers, as pandas and R save them.
     return table
+
+
+def _load_cells(database: duckdb.DuckDBPyConnection, path: Path, reading: Reading) -> int:
+    """Fill the table `cells`, whose `place` counts row after row, and return how many cells make a row.
+
+    The time to plan a query grows with the square of its columns, and a wide file has thousands.
+    """
+    options = {"encoding": reading.encoding} | ({"delim": reading.delimiter} if reading.delimiter else {})
+    named = "".join(f", {name} = ${name}" for name in options)
+    database.execute(
+        "create table lines as select [*columns(*)] as fields from read_csv($path, header = false, "
+        f"all_varchar = true, null_padding = true, hive_partitioning = false{named})",
+        options | {"path": glob.escape(str(path))},
+    )
+    (width,), *_ = database.sql("select coalesce(max(len(fields)), 1) from lines").fetchall()
+    database.execute(
+        f"create table cells as select place, case when lower(field) not in {_MISSING} then field end as cell, "
+        f"field = '' as blank from (select rowid * {width} + unnest(range({width})) as place, "
+        "coalesce(trim(unnest(fields)), '') as field from lines)"
+    )
+    database.execute("drop table lines")
+    return width
+
+
+def _grid(database: duckdb.DuckDBPyConnection, value: str, columns: Sequence[int], where: str) -> pd.DataFrame:
+    """An SQL expression for the cells that `where` picks, which are whole rows of `columns`."""
+    found = database.sql(f"select place, {value} as value from cells where {where}").df()
+    order = found["place"].to_numpy().argsort(kind="stable")  # `in` becomes a join, which keeps no order.
+    return pd.DataFrame(found["value"].to_numpy()[order].reshape(-1, len(columns)), columns=columns)
 
 
 def _is_value(cell: str) -> bool:
@@ -127,30 +144,26 @@ def _header(head: pd.DataFrame, path: Path) -> tuple[int, list[str]]:
     return start, names
 
 
-def _decimal_mark(wordy: pd.DataFrame, whole: Callable[[], pd.DataFrame], path: Path) -> str:
+def _decimal_mark(database: duckdb.DuckDBPyConnection, where: str, path: Path) -> str:
     """The one convention under which the numbers make sense."""
+    point, comma = (f"regexp_full_match(cell, '{pattern}')" for pattern in _NUMBER.values())
 
-    def readings(table: pd.DataFrame) -> tuple[pd.Series, pd.Series, pd.Series]:
-        cells = pd.Series(pd.unique(table.to_numpy().ravel())).dropna().astype(str)
-        return cells, cells.str.fullmatch(_NUMBER["point"]), cells.str.fullmatch(_NUMBER["comma"])
+    def example(test: str) -> str | None:
+        found = database.sql(f"select cell from cells where {where} and {test} limit 1").fetchall()
+        return found[0][0] if found else None
 
-    cells, point, comma = readings(wordy)
-    commas = cells[cells.str.contains(",") & (point | comma)]
-    if commas.empty:
+    if not (doubtful := example(f"contains(cell, ',') and ({point} or {comma})")):
         return "point"
-    cells, point, comma = readings(whole())
-    if (point & ~comma).any() != (comma & ~point).any():
-        return "point" if (point & ~comma).any() else "comma"
-    raise UserError(
-        f"in {path}, the comma of {commas.iloc[0]!r} may mark decimals or not; set data.decimal=comma or point"
-    )
+    only_point = example(f"{point} and not {comma}")
+    if bool(only_point) != bool(example(f"{comma} and not {point}")):
+        return "point" if only_point else "comma"
+    raise UserError(f"in {path}, the comma of {doubtful!r} may mark decimals or not; set data.decimal=comma or point")
 
 
-def _numbers(cells: pd.Series, mark: str) -> pd.Series:
-    """The column as floats where all of it is numbers. Otherwise it stays text."""
-    valid = cells.astype("string").str.fullmatch(_NUMBER[mark]).fillna(False).to_numpy(bool)
+def _as_number(mark: str) -> str:
+    """SQL for a cell's number, which is null where it is none."""
     grouping, decimal = (".", ",") if mark == "comma" else (",", ".")
-    plain = cells[valid].astype(str).str.replace(grouping, "").str.replace(decimal, ".")
-    numbers = pd.to_numeric(plain, errors="coerce").astype(float).reindex(cells.index)
-    infinite = cells.astype("string").str.fullmatch(r"(?i)[-+]?inf(inity)?").fillna(False)
-    return numbers if (valid | infinite | cells.isna()).all() else cells
+    return (
+        f"case when not contains(cell, '{grouping}') or regexp_full_match(cell, '{_NUMBER[mark]}') "
+        f"then try_cast(replace(replace(cell, '{grouping}', ''), '{decimal}', '.') as double) end"
+    )
