@@ -65,10 +65,12 @@ def test_a_plot_draws_on_the_axes_that_it_is_given(fit, field, plot):
     assert ax.has_data()
 
 
-@pytest.mark.parametrize("kind", ["forecast", "paper"])
-def test_an_onnx_forecaster_takes_raw_history_at_any_batch_size(fit, field, tmp_path, kind):
+@pytest.mark.parametrize(
+    ("kind", "settings"), [("forecast", []), ("paper", []), ("paper", ["model.candidate=relu", "model.layers=2"])]
+)
+def test_an_onnx_forecaster_takes_raw_history_at_any_batch_size(fit, field, tmp_path, kind, settings):
     field[:, 0, 0] = field[-3:, 1, 1] = np.nan
-    run = fit(field, "data.window=8", "data.periods=[6]", kind=kind)
+    run = fit(field, "data.window=8", "data.periods=[6]", *settings, kind=kind)
     run.export(tmp_path / "a.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "a.onnx")
     for batch in (1, 3):

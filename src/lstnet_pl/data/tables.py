@@ -156,20 +156,32 @@ def _keys(table: pd.DataFrame, time: str, numbers: list[str], reading: Reading, 
             raise UserError(f"data.keys names {absent[0]}, which is not a column; choose from {', '.join(table)}")
         return keys
     distinct = table[time].nunique()
-    if len(table) < 1.2 * distinct or len(table := table.drop_duplicates()) < 1.2 * distinct:
+    if len(table) < 1.2 * distinct:
         return []
-    rows_per_time = table[time].value_counts().max()
-    levels = table.drop(columns=time).nunique()
-    candidates = [name for name in levels.index if 1 < levels[name] <= 2 * rows_per_time and table[name].notna().all()]
+    codes = pd.DataFrame({name: pd.factorize(column)[0] for name, column in table.items()}).drop_duplicates()
+    if len(codes) < 1.2 * distinct:
+        return []
+    most = 2 * codes[time].value_counts().max()
+    candidates = [name for name in codes if name != time and codes[name].min() == 0 and 0 < codes[name].max() < most]
     candidates.sort(key=lambda name: (name in numbers or name in flaws, name.lower() not in _COORDINATES))
     for name in candidates:
-        finer = len(table.drop_duplicates([time, *keys, name]))
+        finer = _combinations(codes, [time, *keys, name])
         if finer > 1.1 * distinct and set(numbers) - {*keys, name}:
             keys, distinct = [*keys, name], finer
     for name in list(keys):  # A region says nothing that its coordinates do not.
-        if len(table.drop_duplicates([time, *(key for key in keys if key != name)])) == distinct:
+        if _combinations(codes, [time, *(key for key in keys if key != name)]) == distinct:
             keys.remove(name)
     return sorted(keys, key=list(table).index)
+
+
+def _combinations(codes: pd.DataFrame, names: list[str]) -> int:
+    return len(codes) - int(codes.duplicated(names).sum())
+
+
+def _numbered(table: pd.DataFrame, sort: bool) -> tuple[np.ndarray, pd.DataFrame]:
+    """Each row's number among the distinct rows, and those."""
+    numbers = table.groupby(list(table), observed=True, sort=sort).ngroup().to_numpy()
+    return numbers, table.iloc[np.unique(numbers, return_index=True)[1]]
 
 
 def _gridded(table: pd.DataFrame, time: str, keys: list[str], values: list[str]) -> xr.Dataset:
@@ -180,8 +192,8 @@ def _gridded(table: pd.DataFrame, time: str, keys: list[str], values: list[str])
     table = table.astype(dict.fromkeys(whole, np.int64))
     # A row that repeats another's time and keys goes into a further frame of that time, to be settled with the rest.
     repeat = table.groupby([time, *keys], observed=True).cumcount()
-    rows, frames = pd.MultiIndex.from_arrays([table[time], repeat]).factorize()
-    points, places = pd.MultiIndex.from_frame(table[keys]).factorize(sort=True)
+    rows, frames = _numbered(pd.DataFrame({"time": table[time], "repeat": repeat}), sort=False)
+    points, places = _numbered(table[keys], sort=True)
     axes = [pd.factorize(table[key], sort=True) for key in keys]
     shape = [len(labels) for _, labels in axes]
     if math.prod(shape) <= 10 * len(places):
@@ -189,10 +201,10 @@ def _gridded(table: pd.DataFrame, time: str, keys: list[str], values: list[str])
         coords = {key: (key, np.asarray(labels)) for key, (_, labels) in zip(keys, axes)}
     else:
         dims, cells, shape = ["point"], [points], [len(places)]
-        coords = {key: ("point", np.asarray(places.get_level_values(level))) for level, key in enumerate(keys)}
+        coords = {key: ("point", np.asarray(places[key])) for key in keys}
     if len(frames) * len(places) > 100 * len(table):
         raise UserError(f"the series of {', '.join(keys)} share almost no {time}; round those times to a common step")
-    data = xr.Dataset(coords=coords | {time: frames.get_level_values(0).rename(time)})
+    data = xr.Dataset(coords=coords | {time: pd.Index(frames["time"], name=time)})
     for name in values:
         grid = np.full((len(frames), *shape), np.nan, np.float32)
         grid[(rows, *cells)] = table[name].to_numpy(np.float32, na_value=np.nan)

@@ -1,18 +1,23 @@
 """Recurrent layers over windows."""
 
 from collections.abc import Callable
+from functools import partial, reduce
 
 import torch
 from torch import Tensor, nn
 
 from lstnet_pl.ops.gru import gathered, gru
 from lstnet_pl.ops.linear import linear
+from lstnet_pl.ops.onnx_gru import onnx_gru
 from lstnet_pl.windows import Windows
 
 
 def run_layers(layer: "WindowGRU", frames: Tensor, starts: Tensor, steps: range) -> Tensor:
     """Run a stack one layer after another. Sequence b reads `frames[starts[b] + t]` for each t in `steps`."""
-    if (frames.is_cuda or torch.compiler.is_exporting()) and not layer.relu:  # cuDNN's GRU, or ONNX's
+    if torch.compiler.is_exporting() and torch.onnx.is_in_onnx_export():
+        states = reduce(partial(onnx_gru, relu=layer.relu), layer.weights, gathered(frames, starts, steps))
+        return states if layer.every_state else states[:, -1]
+    if frames.is_cuda and not layer.relu:  # cuDNN's
         states, last = layer.cells(gathered(frames, starts, steps))
         return states if layer.every_state else last[-1]
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from lstnet_pl.ops.buffers import empty, zeros
 from lstnet_pl.ops.threads import inlined, kernel, over_ranges
-from lstnet_pl.ops.tiles import LANES, ROWS, at_least, full, load, spread, store
+from lstnet_pl.ops.tiles import LANES, ROWS, at_least, full, load, spread, store, store_transposed
 
 Array = np.ndarray
 
@@ -29,14 +29,26 @@ def three_products(a: Array, a_at: int, a_rows: Any, a_step: int, b: Array, b_at
 
 
 @inlined
-def _pack(panel: Array, b: Array, at: int, strides: tuple[int, int], depth: int, width: int) -> None:
-    whole = depth // ROWS * ROWS if strides[1] == 1 else 0
-    for k in range(0, whole, ROWS):
-        for j in range(0, width, LANES):
-            store(panel, k * _WIDTH + j, _WIDTH, LANES, load(b, at + k * strides[0] + j, strides[0], width - j))
+def pack(panel: Array, to: int, b: Array, at: int, strides: tuple[int, int], depth: int, width: int) -> None:
+    """Copy a (depth, width) matrix into rows of 3 * LANES, as `three_products` reads them."""
+    deep = wide = 0  # The corner that whole tiles cover.
+    if strides[1] == 1:
+        deep, wide = depth // ROWS * ROWS, width
+        for k in range(0, deep, ROWS):
+            for j in range(0, wide, LANES):
+                store(
+                    panel, to + k * _WIDTH + j, _WIDTH, LANES, load(b, at + k * strides[0] + j, strides[0], width - j)
+                )
+    elif strides[0] == 1:
+        deep, wide = depth // LANES * LANES, width // ROWS * ROWS
+        for j in range(0, wide, ROWS):
+            for k in range(0, deep, LANES):
+                store_transposed(
+                    panel, to + k * _WIDTH + j, _WIDTH, load(b, at + k + j * strides[1], strides[1], LANES)
+                )
     for j in range(width):
-        for k in range(whole, depth):
-            panel[np.uintp(k * _WIDTH + j)] = b[np.uintp(at + k * strides[0] + j * strides[1])]
+        for k in range(deep if j < wide else 0, depth):
+            panel[np.uintp(to + k * _WIDTH + j)] = b[np.uintp(at + k * strides[0] + j * strides[1])]
 
 
 @inlined
@@ -67,7 +79,7 @@ def _product(
             opening, rectify = k == depths[0], relu and k + depth == depths[1]
             for j in range(columns[0], columns[1], _WIDTH):
                 width = min(_WIDTH, columns[1] - j)
-                _pack(panel, b, k * b_strides[0] + j * b_strides[1], b_strides, depth, width)
+                pack(panel, 0, b, k * b_strides[0] + j * b_strides[1], b_strides, depth, width)
                 for i in range(top, min(top + _HEIGHT, rows[1]), ROWS):
                     for row in range(ROWS):  # Past the end, repeat the last row.
                         offsets[row] = min(i + row, rows[1] - 1) * a_strides[0]

@@ -125,6 +125,28 @@ store = _writer(add=False)
 accumulate = _writer(add=True)
 
 
+@intrinsic
+def store_transposed(typing: Any, array: Any, at: Any, stride: Any, value: Any) -> Any:
+    """Write LANES rows of ROWS numbers."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        def shuffled(a: Any, b: Any, order: list[int]) -> Any:
+            return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(_I32, len(order)), order))
+
+        vectors, half = cgutils.unpack_tuple(builder, args[3]), LANES // 2
+        zips = [[side * LANES + low + i for i in range(half) for side in (0, 1)] for low in (0, half)]
+        for _ in range(ROWS.bit_length() - 1):  # Interleaving the halves this often reads the tile column by column.
+            vectors = [shuffled(a, b, order) for a, b in zip(vectors, vectors[ROWS // 2 :]) for order in zips]
+        first = builder.gep(context.make_array(array)(context, builder, args[0]).data, [args[1]])
+        for lane in range(LANES):
+            number, start = divmod(lane * ROWS, LANES)
+            column = shuffled(vectors[number], vectors[number], list(range(start, start + ROWS)))
+            address = builder.gep(first, [builder.mul(args[2], args[2].type(lane))])
+            builder.store(column, builder.bitcast(address, column.type.as_pointer()), align=4)
+
+    return types.void(array, types.intp, types.intp, _tile), emit
+
+
 def _elementwise(instruction: Callable[..., Any]) -> Any:
     def apply(typing: Any, a: Any, b: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
