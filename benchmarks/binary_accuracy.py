@@ -1,4 +1,4 @@
-"""What bits cost in accuracy: on Fashion-MNIST (`xnor`, `bwn`, `float`, `short`), and in LSTNet (`lstnet`)."""
+"""What bits cost in accuracy: on Fashion-MNIST (a mode and its epochs, as in `xnor:2`), and in LSTNet (`lstnet`)."""
 
 import sys
 
@@ -10,7 +10,7 @@ from lstnet_pl.data.augment import as_floats
 from lstnet_pl.data.image_sets import read_images
 from lstnet_pl.data.named import nyc_taxi
 
-FASHION = {mode: [f"model.mode={mode}"] for mode in ("xnor", "bwn", "float")} | {"short": ["trainer.max_epochs=2"]}
+FASHION = [f"{mode}:{epochs}" for epochs in (2, 16) for mode in ("float", "bwn", "xnor")]
 
 
 @torch.no_grad()
@@ -22,11 +22,11 @@ def agreement(model):
 
 def fashion(names):
     header("Mode", "Epochs", "Minutes", "Validation", "Test", "Packed gives the same class")
-    for name in names:
-        with trained("+experiment=fashion_mnist", *FASHION[name]) as run:
+    for mode, epochs in (name.split(":") for name in names):
+        with trained("+experiment=fashion_mnist", f"model.mode={mode}", f"trainer.max_epochs={epochs}") as run:
             shares = run.metrics["val/accuracy"], run.metrics["test/accuracy"], agreement(run.model)
             minutes = f"{run.history['seconds'].sum() / 60:.1f}"
-            row(run.config.model.mode, len(run.history), minutes, *(f"{share:.2%}" for share in shares))
+            row(mode, len(run.history), minutes, *(f"{share:.2%}" for share in shares))
 
 
 def lstnet():
@@ -44,7 +44,7 @@ def lstnet():
 
 if __name__ == "__main__":
     parts = sys.argv[1:] or [*FASHION, "lstnet"]
-    if names := [part for part in parts if part in FASHION]:
+    if names := [part for part in parts if part != "lstnet"]:
         fashion(names)
     if "lstnet" in parts:
         lstnet()

@@ -17,7 +17,7 @@ import yaml
 from torch import nn
 
 from benchmarks import onnx_peer
-from benchmarks.measure import header, row, seconds
+from benchmarks.measure import header, row, seconds, side_by_side
 from lstnet_pl import BinaryConv2d, XNORNet, constrain, pack, summary
 from lstnet_pl.layers.packed import BitLayer, PoolBits, Signs
 from lstnet_pl.runs.settings import conf_folder
@@ -124,8 +124,8 @@ def networks():
             row(name, batch, f"{1e3 * ours:.3g}", *(f"{timed(peer, x) / ours:.1f}×" for peer in peers), share, *sizes)
 
 
-def step_cost(name, batch, **options):
-    """Seconds per step, and the bytes that the forward pass keeps for the backward one."""
+def training_step(name, batch, **options):
+    """A step to call, and the bytes that the forward pass keeps for the backward one."""
     net, x, kept = network(name, **options), torch.rand(batch, *NETWORKS[name][0]), {}
     optimizer = torch.optim.AdamW(net.parameters(), fused=True)
     constrain(net, optimizer)
@@ -137,13 +137,14 @@ def step_cost(name, batch, **options):
 
     with torch.autograd.graph.saved_tensors_hooks(lambda t: kept.update({t.data_ptr(): t.nbytes}) or t, lambda t: t):
         net(x)
-    return seconds(step, 9 if name == "small" else 3), sum(kept.values())
+    return step, sum(kept.values())
 
 
 def training():
     header("Network", "Batch", "float, ms", "xnor / float", "`save_memory`: time", "`save_memory`: activations")
     for name, batch in {"small": 128, "alexnet": 64, "resnet18": 32}.items():
-        real, binary, saving = (step_cost(name, batch, **o) for o in ({"mode": "float"}, {}, {"save_memory": True}))
+        steps, kept = zip(*(training_step(name, batch, **o) for o in ({"mode": "float"}, {}, {"save_memory": True})))
+        real, binary, saving = zip(side_by_side(steps, 9 if name == "small" else 3), kept)
         row(
             name,
             batch,

@@ -1,4 +1,4 @@
-"""The strategies on the CPU, and a model of them on GPUs. Arguments pick `alone`, `two` or `model`."""
+"""The strategies on the CPU, and a model of them on GPUs. Arguments pick `alone`, `two`, `model` or `accuracy`."""
 
 import sys
 
@@ -14,6 +14,12 @@ SHORT = "trainer.limit_val_batches=1", "trainer.limit_test_batches=1"
 XNOR = "+experiment=fashion_mnist", "trainer.max_epochs=3", "trainer.limit_train_batches=20", *SHORT
 LSTNET = "+experiment=paper", "data.name=nyc_taxi", "trainer.max_epochs=5", "trainer.limit_test_batches=1"
 TWO = "strategy.devices=[cpu:0,cpu:1]"
+WAYS = {
+    "auto": [],
+    "ddp": ["trainer.devices=2"],
+    "replicate": ["strategy=replicate", TWO],
+    "pipeline": ["strategy=pipeline", TWO, "strategy.balance=true"],
+}
 # What the model assumes of a GPU: its speed relative to one core here, and the bytes per second of a link.
 GPU_SPEED, LINK = 50, 25e9
 
@@ -35,15 +41,17 @@ def alone():
 
 def two():
     header("Two threads", "XNOR net, against one thread", "LSTNet")
-    ways = {
-        "auto": [],
-        "ddp": ["trainer.devices=2"],
-        "replicate": ["strategy=replicate", TWO],
-        "pipeline": ["strategy=pipeline", TWO, "strategy.balance=true"],
-    }
     ones = [epoch(1, *model) for model in (XNOR, LSTNET)]
-    for name, settings in ways.items():
+    for name, settings in WAYS.items():
         row(name, *(f"{one / epoch(2, *model, *settings):.2f}×" for one, model in zip(ones, (XNOR, LSTNET))))
+
+
+def accuracy():
+    """Batch norm sees smaller batches on two devices."""
+    header("Two devices", "Fashion-MNIST after one epoch: validation", "Test")
+    for name, settings in WAYS.items():
+        with trained("+experiment=fashion_mnist", "trainer.max_epochs=1", "trainer.accelerator=cpu", *settings) as run:
+            row(name, *(f"{run.metrics[f'{split}/accuracy']:.2%}" for split in ("val", "test")))
 
 
 def model(batch=256, sample=8):
@@ -73,4 +81,4 @@ def model(batch=256, sample=8):
 
 if __name__ == "__main__":
     for part in sys.argv[1:] or ["alone", "two", "model"]:
-        {"alone": alone, "two": two, "model": model}[part]()
+        {"alone": alone, "two": two, "model": model, "accuracy": accuracy}[part]()

@@ -15,16 +15,8 @@ from lstnet_pl.errors import require_choice
 from lstnet_pl.layers.linear import Linear
 from lstnet_pl.ops.linear import linear
 from lstnet_pl.ops.patches import Geometry
-from lstnet_pl.ops.xnor import sign, xnor_conv
-
-
-def filter_scale(weight: Tensor) -> Tensor:
-    """α, (O,)."""
-    return weight.abs().mean(tuple(range(1, weight.ndim)))
-
-
-def binary_weight(weight: Tensor) -> Tensor:
-    return sign(weight) * filter_scale(weight).view(-1, *[1] * (weight.ndim - 1))
+from lstnet_pl.ops.signs import binary_weight
+from lstnet_pl.ops.xnor import xnor_conv
 
 
 def geometry_of(conv: nn.Conv2d) -> tuple[Geometry, list[int] | None]:
@@ -44,7 +36,7 @@ def input_scale(x: Tensor, geometry: Geometry, groups: int, outputs: int) -> Ten
 
 
 def _xnor(layer: Any, x: Tensor, weight: Tensor, geometry: Geometry, groups: int) -> Tensor:
-    y = xnor_conv(x, sign(weight), filter_scale(weight), geometry, groups)
+    y = xnor_conv(x, weight, geometry, groups)
     if layer.input_scaling:
         y = y * input_scale(x, geometry, groups, len(weight))
     return y if layer.bias is None else y + layer.bias[:, None, None]

@@ -12,10 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lstnet_pl.layers.binary import filter_scale, input_scale
+from lstnet_pl.layers.binary import input_scale
 from lstnet_pl.ops import images
 from lstnet_pl.ops.patches import Geometry
-from lstnet_pl.ops.xnor import is_positive
+from lstnet_pl.ops.signs import filter_scale, is_positive
 
 
 def to_words(weight: Tensor) -> Tensor:

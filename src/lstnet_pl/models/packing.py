@@ -12,13 +12,13 @@ from torch import Tensor, nn
 from torch.nn.modules.utils import _pair
 
 from lstnet_pl.layers import packed
-from lstnet_pl.layers.binary import BinaryConv2d, BinaryFilters, BinaryLinear, filter_scale, geometry_of
+from lstnet_pl.layers.binary import BinaryConv2d, BinaryFilters, BinaryLinear, geometry_of
 from lstnet_pl.layers.blocks import Block, Normalise, Shortcut
 from lstnet_pl.layers.chains import Chain, Dense, ImageChain, PackedShortcut
 from lstnet_pl.layers.linear import Linear
 from lstnet_pl.models.xnornet import XNORNet
 from lstnet_pl.ops.patches import Geometry
-from lstnet_pl.ops.xnor import is_positive
+from lstnet_pl.ops.signs import filter_scale, is_positive
 
 _REAL_TWINS: dict[type, type[nn.Module]] = {BinaryConv2d: nn.Conv2d, BinaryLinear: nn.Linear, BinaryFilters: Linear}
 _IDLE = nn.Dropout, nn.Dropout2d, nn.Identity

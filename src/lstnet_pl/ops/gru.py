@@ -79,24 +79,9 @@ def _check_bounds(inputs: Tensor, starts: Tensor, steps: range, weight: Tensor, 
         raise IndexError(f"the sequences read frames {low} to {high}, but there are {len(inputs)}")
 
 
-def _blocks(states: Tensor) -> np.ndarray:
-    """(B, ..., H) as (blocks, ..., ROWS, P), padded with zeros."""
-    batch, *between, hidden = states.shape
-    padded = zeros(batch + -batch % ROWS, *between, hidden + -hidden % LANES)
-    padded[:batch, ..., :hidden] = states.detach().numpy()
-    return np.ascontiguousarray(np.moveaxis(padded.reshape(-1, ROWS, *padded.shape[1:]), 1, -2))
-
-
-def _unblocked(blocks: np.ndarray, batch: int, hidden: int) -> Tensor:
-    """The inverse of `_blocks`, as a copy."""
-    rows = np.moveaxis(blocks[..., :hidden], -2, 1).copy()
-    return torch.from_numpy(rows.reshape(-1, *rows.shape[2:])[:batch])
-
-
-def _panels(weight: np.ndarray, depth: int) -> np.ndarray:
-    """(3, H across, H down) as (P / LANES, depth, 3, LANES), padded with zeros."""
+def _panels(weight: Tensor, depth: int, strides: tuple[int, int]) -> np.ndarray:
     panels = zeros(-(-weight.shape[1] // LANES), depth, 3, LANES)
-    gru_kernels.fill_panels(weight, panels)
+    gru_kernels.fill_panels(as_array(weight).reshape(-1), weight.shape[1], strides, panels)
     return panels
 
 
@@ -114,38 +99,36 @@ class _FusedGRU(torch.autograd.Function):
         every_state: bool,
         taped: bool,
     ) -> Tensor:
-        (batch, hidden), count, initial = state.shape, len(steps), _blocks(state)
-        blocks, _, padded = initial.shape
+        (batch, hidden), count = state.shape, len(steps)
+        blocks, padded = -(-batch // ROWS), hidden + -hidden % LANES
         # The last block is filled up with copies of the last sequence, which get no gradient.
-        rows = starts.numpy().astype(np.int64)[np.arange(blocks * ROWS).clip(max=batch - 1)]
-        offsets = (rows.reshape(blocks, ROWS) + steps.start) * 3 * hidden
-        states = empty(blocks, count + 1 if taped or every_state else 2, ROWS, padded)
-        states[:, 0] = initial
+        rows = starts.numpy().take(np.arange(blocks * ROWS).reshape(blocks, ROWS), mode="clip").astype(np.int64)
+        offsets, out = (rows + steps.start) * (3 * hidden), empty(batch + 1, count if every_state else 1, hidden)
+        states = empty(blocks, count + 1 if taped else 2, ROWS, padded)
         gates = empty(blocks, count if taped else 0, padded // LANES, 4, ROWS, LANES)
-        panels = _panels(as_array(weight).reshape(3, hidden, hidden), hidden)
-        arguments = as_array(inputs), offsets, batch, steps.step, count, panels, as_array(bias), relu, states, gates
+        given = as_array(inputs), offsets, steps.step, count, _panels(weight, hidden, (1, hidden)), as_array(bias), relu
+        arguments = *given, states, gates, as_array(state), out
         ctx.cost = 3 * batch * count * padded * (hidden + 32)  # The gates cost about as much as 32 more inputs.
-        over_ranges(lambda first, last: gru_kernels.forward(first, last, *arguments), blocks, ctx.cost)
+        over_ranges(
+            lambda first, last: gru_kernels.forward(first, last, *arguments, np.empty(ROWS, np.int64)), blocks, ctx.cost
+        )
         ctx.save_for_backward(weight, *map(torch.from_numpy, (offsets, states, gates)))
-        ctx.settings = len(inputs), steps.step, relu, every_state
-        return _unblocked(states[:, 1:] if every_state else states[:, count % states.shape[1]], batch, hidden)
+        ctx.settings = len(inputs), steps.step, relu
+        return torch.from_numpy(out[:batch] if every_state else out[:batch, 0])
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        weight, offsets, states, gates = map(as_array, ctx.saved_tensors)
-        frames, stride, relu, every_state = ctx.settings
+        weight, *tape = ctx.saved_tensors
+        (offsets, states, gates), (frames, stride, relu) = map(as_array, tape), ctx.settings
         (blocks, _, _, padded), batch, hidden = states.shape, grad.shape[0], grad.shape[-1]
-        d_every = _blocks(grad) if every_state else empty(0, 0, 0, 0)
-        d_state = zeros(blocks, ROWS, padded) if every_state else _blocks(grad)
-        panels = _panels(weight.reshape(3, hidden, hidden).transpose(0, 2, 1), padded)
+        panels, d_initial = _panels(weight, padded, (hidden, 1)), empty(batch + 1, hidden)
+        given = offsets, stride, panels, relu, states, gates, as_array(grad).reshape(batch, -1, hidden), d_initial
 
         def sums_over(first: int, last: int) -> tuple[np.ndarray, ...]:
             sums = zeros(frames, 3 * hidden), zeros(*panels.shape), zeros(ROWS, padded)
-            scratch = empty(padded // LANES, gru_kernels.CHUNK, ROWS, 3, LANES)
-            gru_kernels.backward(
-                first, last, offsets, stride, panels, relu, states, gates, d_every, d_state, *sums, scratch
-            )
+            scratch = empty(padded // LANES, gru_kernels.CHUNK, ROWS, 3, LANES), empty(ROWS, padded), empty(ROWS)
+            gru_kernels.backward(first, last, *given, *sums, *scratch, np.empty(ROWS, np.int64))
             return sums
 
         totals, *others = over_ranges(sums_over, blocks, ctx.cost)
@@ -156,4 +139,4 @@ class _FusedGRU(torch.autograd.Function):
         d_weight = d_panels.permute(2, 0, 3, 1).reshape(3, padded, padded)[:, :hidden, :hidden].reshape(-1, hidden)
         # The reset and update gates add their bias straight to their input.
         d_bias = torch.cat([d_inputs.sum(0)[: 2 * hidden], d_candidate.sum(0)[:hidden]])
-        return d_inputs, d_weight, d_bias, _unblocked(d_state, batch, hidden), None, None, None, None, None
+        return d_inputs, d_weight, d_bias, torch.from_numpy(d_initial[:batch]), None, None, None, None, None

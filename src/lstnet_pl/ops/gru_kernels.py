@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lstnet_pl.ops.matmul import three_products
+from lstnet_pl.ops.matmul import pack, three_products
 from lstnet_pl.ops.threads import inlined, kernel
 from lstnet_pl.ops.tiles import (
     LANES,
@@ -58,12 +58,20 @@ def _peak(values: Array) -> Any:
 
 
 @kernel
-def fill_panels(weight: Array, panels: Array) -> None:
-    for gate in range(3):
-        for across in range(weight.shape[1]):
-            source, target = weight[gate, across], panels[across // LANES, :, gate, across % LANES]
-            for down in range(len(source)):
-                target[down] = source[down]
+def fill_panels(weight: Array, hidden: int, strides: tuple[int, int], panels: Array) -> None:
+    """Copy each gate's (H, H) matrix, with `strides` down and across, into (P / LANES, depth, 3, LANES)."""
+    for panel in range(len(panels)):
+        for gate in range(3):
+            j, to = panel * LANES, (panel * panels.shape[1] * 3 + gate) * LANES
+            pack(panels, to, weight, gate * hidden**2 + j * strides[1], strides, hidden, min(LANES, hidden - j))
+
+
+@inlined
+def _rows(block: int, last: int, size: int, offsets: Array) -> Array:
+    """Where a block's rows lie in an array with `size` elements per sequence. Those past `last` fall on it."""
+    for row in range(ROWS):
+        offsets[row] = min(block * ROWS + row, last) * size
+    return offsets
 
 
 @kernel
@@ -72,19 +80,24 @@ def forward(
     last: int,
     inputs: Array,  # (F, 3H), already projected
     offsets: Array,  # (blocks, ROWS): the element of `inputs` at which each sequence starts
-    batch: int,
     stride: int,  # frames per step
     steps: int,
     weight: Array,  # (P / LANES, H, 3, LANES)
     bias: Array,  # (3H,)
     relu: bool,
-    states: Array,  # (blocks, S, ROWS, P): state t goes to slot t % S, and slot 0 holds the initial state
+    states: Array,  # (blocks, S, ROWS, P): state t goes to slot t % S
     gates: Array,  # (blocks, steps, P / LANES, 4, ROWS, LANES), kept for the backward pass; or empty
+    initial: Array,  # (B, H)
+    out: Array,  # (B + 1, K, H): the last K states. Rows that fill up a block go to the spare sequence.
+    table: Array,  # (ROWS,), scratch
 ) -> None:
-    panels, hidden = weight.shape[:2]
+    (panels, hidden), batch, kept = weight.shape[:2], len(initial), out.shape[1]
     slots, padded, tile = states.shape[1], panels * LANES, ROWS * LANES
     for block in range(first, last):
-        rows = offsets[block]
+        rows, own = offsets[block], _rows(block, batch - 1, hidden, table)
+        for j in range(0, padded, LANES):
+            store(states, block * slots * ROWS * padded + j, padded, LANES, load(initial, j, own, hidden - j))
+        own = _rows(block, batch, kept * hidden, table)
         for t in range(steps):
             old, new = (block * slots + t % slots) * ROWS * padded, (block * slots + (t + 1) % slots) * ROWS * padded
             for panel in range(panels):
@@ -100,7 +113,10 @@ def forward(
                 recalled += load(bias, 2 * hidden + j, 0, live)
                 n = r * recalled + load(inputs, x + 2 * hidden, rows, live)
                 n = at_least(n, 0.0) if relu else _tanh(n)
-                store(states, new + j, padded, LANES, n + z * (load(states, old + j, padded, LANES) - n))
+                state = n + z * (load(states, old + j, padded, LANES) - n)
+                store(states, new + j, padded, LANES, state)
+                if t >= steps - kept:
+                    store(out, (t - steps + kept) * hidden + j, own, live, state)
                 if gates.size:
                     at = ((block * steps + t) * panels + panel) * 4 * tile
                     store(gates, at, LANES, LANES, r)
@@ -119,18 +135,25 @@ def backward(
     relu: bool,
     states: Array,
     gates: Array,
-    d_every: Array,  # (blocks, steps, ROWS, P): the gradient of every state; or empty
-    d_state: Array,  # (blocks, ROWS, P): the last state's gradient, which becomes the initial state's
+    d_out: Array,  # (B, K, H): the gradient of the last K states
+    d_initial: Array,  # (B + 1, H), written
     d_inputs: Array,  # (F, 3H), added to
     d_weight: Array,  # (P / LANES, P, 3, LANES), added to
     d_bias: Array,  # (ROWS, P), for the candidate, added to
     d_gates: Array,  # (P / LANES, CHUNK, ROWS, 3, LANES), scratch
+    d_state: Array,  # (ROWS, P), scratch
+    real: Array,  # (ROWS,), scratch
+    table: Array,  # (ROWS,), scratch
 ) -> None:
-    steps, panels = gates.shape[1:3]
-    hidden, padded, tile = d_inputs.shape[1] // 3, panels * LANES, ROWS * LANES
+    (steps, panels), (batch, kept, hidden) = gates.shape[1:3], d_out.shape
+    padded, tile = panels * LANES, ROWS * LANES
     for block in range(first, last):
-        rows, own = offsets[block], block * ROWS * padded
-        negligible = 0.0 if d_every.size else _VANISHED * _peak(d_state[block])
+        rows, own = offsets[block], _rows(block, batch - 1, kept * hidden, table)
+        for row in range(ROWS):
+            real[row] = block * ROWS + row < batch
+        for j in range(0, padded, LANES):
+            store(d_state, j, padded, LANES, full(0.0))
+        negligible = 0.0 if kept > 1 else _VANISHED * _peak(d_out[block * ROWS : (block + 1) * ROWS, 0])
         for stop in range(steps, 0, -CHUNK):
             start = max(stop - CHUNK, 0)
             for t in range(stop - 1, start - 1, -1):
@@ -139,16 +162,18 @@ def backward(
                     j, at = panel * LANES, ((block * steps + t) * panels + panel) * 4 * tile
                     r, z = load(gates, at, LANES, LANES), load(gates, at + tile, LANES, LANES)
                     n, recalled = load(gates, at + 2 * tile, LANES, LANES), load(gates, at + 3 * tile, LANES, LANES)
-                    d_h = load(d_state, own + j, padded, LANES)
-                    if d_every.size:
-                        d_h += load(d_every, (block * steps + t) * ROWS * padded + j, padded, LANES)
-                    store(d_state, own + j, padded, LANES, d_h * z)
+                    d_h, live = load(d_state, j, padded, LANES), hidden - j
+                    if t >= steps - kept:
+                        d_h += where_positive(
+                            spread(real, 0, 1), load(d_out, (t - steps + kept) * hidden + j, own, live)
+                        )
+                    store(d_state, j, padded, LANES, d_h * z)
                     d_n = d_h * (1.0 - z)
                     d_z = d_n * z * (load(states, old + j, padded, LANES) - n)
                     d_n = where_positive(n, d_n) if relu else d_n * (1.0 - n * n)
                     d_recalled = d_n * r
                     d_r = d_recalled * recalled * (1.0 - r)
-                    x, live = t * stride * 3 * hidden + j, hidden - j
+                    x = t * stride * 3 * hidden + j
                     accumulate(d_inputs, x, rows, live, d_r)
                     accumulate(d_inputs, x + hidden, rows, live, d_z)
                     accumulate(d_inputs, x + 2 * hidden, rows, live, d_n)
@@ -166,7 +191,7 @@ def backward(
                             via_r += spread(d_gates, a, 3 * LANES) * load(weight, b, 0, LANES)
                             via_z += spread(d_gates, a + LANES, 3 * LANES) * load(weight, b + LANES, 0, LANES)
                             via_n += spread(d_gates, a + 2 * LANES, 3 * LANES) * load(weight, b + 2 * LANES, 0, LANES)
-                    accumulate(d_state, own + panel * LANES, padded, LANES, via_r + via_z + via_n)
+                    accumulate(d_state, panel * LANES, padded, LANES, via_r + via_z + via_n)
             old, depth = (block * (steps + 1) + start) * ROWS * padded, (stop - start) * ROWS
             for panel in range(panels):
                 for k in range(0, hidden, ROWS):
@@ -175,7 +200,10 @@ def backward(
                     accumulate(d_weight, at, 3 * LANES, LANES, w_r)
                     accumulate(d_weight, at + LANES, 3 * LANES, LANES, w_z)
                     accumulate(d_weight, at + 2 * LANES, 3 * LANES, LANES, w_n)
-            if negligible > 0 and _peak(d_state[block]) < negligible < np.inf:
-                for panel in range(panels):
-                    store(d_state, own + panel * LANES, padded, LANES, full(0.0))
+            if negligible > 0 and _peak(d_state) < negligible < np.inf:
+                for j in range(0, padded, LANES):
+                    store(d_state, j, padded, LANES, full(0.0))
                 break
+        own = _rows(block, batch, hidden, table)
+        for j in range(0, padded, LANES):
+            store(d_initial, j, own, hidden - j, load(d_state, j, padded, LANES))

@@ -48,7 +48,7 @@ def pack(panel: Array, to: int, b: Array, at: int, strides: tuple[int, int], dep
                 )
     for j in range(width):
         for k in range(deep if j < wide else 0, depth):
-            panel[np.uintp(to + k * _WIDTH + j)] = b[np.uintp(at + k * strides[0] + j * strides[1])]
+            panel.flat[np.uintp(to + k * _WIDTH + j)] = b[np.uintp(at + k * strides[0] + j * strides[1])]
 
 
 @inlined

@@ -19,12 +19,17 @@ T = TypeVar("T")
 _OPTIONS = {"_nrt": False, "error_model": "numpy"}
 
 
-def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """Compile on first use. The result is kept beside the source, or for a read-only install in the user's cache."""
     try:
-        return njit(function, nogil=True, cache=True, **_OPTIONS)
+        return njit(function, nogil=True, cache=True, **_OPTIONS, **options)
     except RuntimeError:  # Neither can be written.
-        return njit(function, nogil=True, **_OPTIONS)
+        return njit(function, nogil=True, **_OPTIONS, **options)
+
+
+def summing_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A kernel whose sums may be taken in any order, which lets them be vectorised. NaN keeps its meaning."""
+    return kernel(function, fastmath={"reassoc"})
 
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,6 +1,7 @@
 """Stacks of recurrent cells, run as a wavefront: while one chunk of timesteps climbs the stack, the next starts."""
 
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 import torch
@@ -38,6 +39,13 @@ def chunk_count(executor: Executor, steps: int, layers: int, chunk: int | None, 
         [layers, *filter(None, executor.limits), *([torch.get_num_threads()] if device.type == "cpu" else [])]
     )
     return 1 if streams == 1 else max(1, min(2 * streams, steps // _LEAST_CHUNK))
+
+
+def _tapered(steps: int, count: int) -> list[int]:
+    """Chunk lengths. One stream works alone at either end, so of four or more the outer two are a third as long."""
+    shares = [1, *[3] * (count - 2), 1] if count > 3 else [1] * count
+    ends = [steps * done // sum(shares) for done in accumulate(shares, initial=0)]
+    return [stop - start for start, stop in pairwise(ends)]
 
 
 class Stack(nn.Module):
@@ -87,11 +95,8 @@ class Stack(nn.Module):
     def _run(self, x: Tensor, states: Sequence[Any] | None) -> tuple[Tensor, list[Any]]:
         graph = self.graph()
         names = [op.writes[1] for op in graph.ops]
-        chunks = (
-            x.split(self.chunk, 1)
-            if self.chunk
-            else x.tensor_split(chunk_count(self.executor, x.shape[1], len(names), None, x.device), 1)
-        )
+        count = chunk_count(self.executor, x.shape[1], len(names), self.chunk, x.device)
+        chunks = x.split(self.chunk or _tapered(x.shape[1], count), 1)
         outputs, *lasts = self.executor(
             graph, {"layer0": chunks}, [graph.ops[-1].writes[0], *names], dict(zip(names, states or ()))
         )

@@ -10,7 +10,7 @@ from torchmetrics.classification import MulticlassAccuracy
 
 from lstnet_pl.data.image_data import NO_LABEL, ImageBatch
 from lstnet_pl.layers.binary import real_weights
-from lstnet_pl.ops.xnor import is_positive
+from lstnet_pl.ops.signs import is_positive
 from lstnet_pl.tasks.optimisation import Optimisation
 from lstnet_pl.tasks.task import Task
 from lstnet_pl.tasks.total import Total

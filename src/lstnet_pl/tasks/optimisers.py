@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from lstnet_pl.layers.local_head import CellMLP
-from lstnet_pl.ops.xnor import is_positive
+from lstnet_pl.ops.signs import is_positive
 
 
 class _BesideAdam(torch.optim.AdamW):
