@@ -1,5 +1,6 @@
 """The timestep executor: on CPU threads, or with the argument `gpu` on CUDA streams."""
 
+import statistics
 import sys
 
 import torch
@@ -15,7 +16,7 @@ from lstnet_pl.parallel.streamed import StreamRunner
 STEPS, HIDDEN, LAYERS = 512, 128, 4
 
 
-def timed(net, x, training, threads=2):
+def timed(net, x, training, threads=2, repeats=15, warm_up=4):
     def call():
         with torch.set_grad_enabled(training):
             y = net(x)
@@ -26,7 +27,13 @@ def timed(net, x, training, threads=2):
             torch.cuda.synchronize()
 
     torch.set_num_threads(threads)
-    return seconds(call, 15, warm_up=4)
+    return seconds(call, repeats, warm_up)
+
+
+def in_turns(cases, training):
+    """The median time of each (net, input, threads). They take turns, in case the machine's speed drifts."""
+    rounds = [[timed(net, x, training, threads, 3, 1) for net, x, threads in cases] for _ in range(9)]
+    return [statistics.median(times) for times in zip(*rounds)]
 
 
 def cpu():
@@ -43,15 +50,15 @@ def cpu():
     for batch in (1, 4, 8):
         x = torch.randn(batch, STEPS, HIDDEN)
         for training in (False, True):
-            ours = timed(Stack(rnn, 2), x, training)
-            others = timed(Stack(rnn, 1), x, training, 1), timed(Stack(rnn, 1), x, training), timed(rnn, x, training)
-            cost = timed(Stack(single.cells, 2), x, training) / timed(single, Windows.of(x), training) - 1
+            cases = (Stack(rnn, 2), x, 2), (Stack(rnn, 1), x, 1), (Stack(rnn, 1), x, 2), (rnn, x, 2)
+            ours, *others = in_turns(cases, training)
+            through, direct = in_turns([(Stack(single.cells, 2), x, 2), (single, Windows.of(x), 2)], training)
             row(
                 batch,
                 "training" if training else "forward",
                 f"{1e3 * ours:.1f}",
                 *(f"{t / ours:.2f}×" for t in others),
-                f"{cost:+.1%}",
+                f"{through / direct - 1:+.1%}",
             )
 
 

@@ -27,7 +27,7 @@ def zeros(*shape: int) -> np.ndarray:
 
 
 def as_array(tensor: Tensor) -> np.ndarray:
-    return tensor.detach().contiguous().numpy()
+    return tensor.contiguous().numpy(force=True)
 
 
 def kernels_apply(*tensors: Tensor) -> bool:

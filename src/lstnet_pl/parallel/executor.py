@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_leaves
 
 from lstnet_pl.errors import UserError, require_count
 from lstnet_pl.parallel.backends import CudaStreams, Threads
-from lstnet_pl.parallel.plan import Task
+from lstnet_pl.parallel.plan import Plan, Task
 from lstnet_pl.parallel.step_graph import Op, Slot, StepGraph, plan
 from lstnet_pl.parallel.tape import Call, Program
 
@@ -23,6 +23,7 @@ class Executor:
         for name, limit in zip(("max_streams", "max_parallel_timesteps"), self.limits):
             require_count(name, 1 if limit is None else limit)
         self._backends: dict[torch.device, Any] = {}
+        self._planned: tuple[Any, tuple[Plan, Plan]] = None, ([], [])
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_backends": {}}
@@ -52,16 +53,29 @@ class Executor:
                 calls[Task(op.name, step)] = Call(
                     partial(_results, op), reads, [Slot(n, step) for n in op.writes], parameters
                 )
-        forward = plan(graph, steps, *self.limits)
+        forward, backward = self._plans(graph, steps)
         wanted = [graph.slot(name, step) for name in outputs for step in range(steps)]
         if any(launch.stream for launch in forward):
             backend = self._backend(tree_leaves([xs[:1] for xs in inputs.values()]))
-            results = Program(calls, forward, plan(graph, steps, *self.limits, reverse=True), backend)(values, wanted)
+            results = Program(calls, forward, backward, backend)(values, wanted)
         else:  # With nothing to overlap, the caller's own stream and autograd's own order are the plan.
             for call in (calls[launch.task] for launch in forward):
                 values.update(zip(call.writes, call.function(*(values[slot] for slot in call.reads))))
             results = [values[slot] for slot in wanted]
         return [results[number * steps : (number + 1) * steps] for number in range(len(outputs))]
+
+    def _plans(self, graph: StepGraph, steps: int) -> tuple[Plan, Plan]:
+        """Forward and backward. The last pair is kept, since the next call mostly has the same shape."""
+        shape = (
+            [(op.name, op.function is None, *op.reads, None, *op.writes) for op in graph.ops],
+            {**graph.buffers},
+            steps,
+        )
+        known, plans = self._planned
+        if shape != known:
+            plans = plan(graph, steps, *self.limits), plan(graph, steps, *self.limits, reverse=True)
+            self._planned = shape, plans
+        return plans
 
     def _backend(self, leaves: list[Any]) -> Any:
         gpus = {leaf.device for leaf in leaves if isinstance(leaf, Tensor) and leaf.is_cuda}
