@@ -11,7 +11,7 @@ from lstnet_pl.parallel.placement import balanced, measure
 from lstnet_pl.parallel.plan import reversed_needs, schedule, timeline
 
 SHORT = "trainer.limit_val_batches=1", "trainer.limit_test_batches=1"
-XNOR = "+experiment=fashion_mnist", "trainer.max_epochs=3", "trainer.limit_train_batches=20", *SHORT
+XNOR = "+experiment=fashion_mnist", "trainer.max_epochs=3", "trainer.limit_train_batches=40", *SHORT
 LSTNET = "+experiment=paper", "data.name=nyc_taxi", "trainer.max_epochs=5", "trainer.limit_test_batches=1"
 TWO = "strategy.devices=[cpu:0,cpu:1]"
 WAYS = {
@@ -27,23 +27,28 @@ GPU_SPEED, LINK = 50, 25e9
 def epoch(threads, *settings):
     torch.set_num_threads(threads)
     with trained(*settings, "trainer.accelerator=cpu", "trainer.enable_progress_bar=false") as run:
-        return run.history["seconds"][1:].median()
+        return run.history["seconds"][1:].min()
+
+
+def fastest(cases, rounds):
+    """The fastest epoch of each (threads, *settings). They take turns, in case the machine's speed drifts."""
+    times = [[epoch(*case) for case in cases] for _ in range(rounds)]
+    return [min(column) for column in zip(*times)]
 
 
 def alone():
     header("Strategy on one device", "LSTNet epoch, relative to `auto`")
     names = ["auto", "pipeline", "replicate", "ddp", "streams"]
-    times = [[epoch(2, *LSTNET, f"strategy={name}") for name in names] for _ in range(3)]
-    best = [min(column) for column in zip(*times)]
-    for name, time in zip(names[1:], best[1:]):
-        row(name, f"{time / best[0]:.3f}")
+    auto, *others = fastest([(2, *LSTNET, f"strategy={name}") for name in names], rounds=5)
+    for name, time in zip(names[1:], others):
+        row(name, f"{time / auto:.3f}")
 
 
 def two():
-    header("Two threads", "XNOR net, against one thread", "LSTNet")
-    ones = [epoch(1, *model) for model in (XNOR, LSTNET)]
-    for name, settings in WAYS.items():
-        row(name, *(f"{one / epoch(2, *model, *settings):.2f}×" for one, model in zip(ones, (XNOR, LSTNET))))
+    header("Two threads, against one", *WAYS)
+    for name, model in {"XNOR net": XNOR, "LSTNet": LSTNET}.items():
+        one, *others = fastest([(1, *model), *((2, *model, *settings) for settings in WAYS.values())], rounds=2)
+        row(name, *(f"{one / time:.2f}×" for time in others))
 
 
 def accuracy():
