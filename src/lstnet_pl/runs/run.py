@@ -62,7 +62,7 @@ class Run:
     def history(self) -> pd.DataFrame:
         """A row per epoch."""
         if self.directory and self.directory.history.exists():
-            return pd.read_csv(self.directory.history, float_precision="round_trip")
+            return pd.read_csv(self.directory.history)
         return pd.DataFrame(self._history)
 
     @property
