@@ -21,10 +21,10 @@ def plain_sign(x: Tensor, dtype: torch.dtype) -> Tensor:
     return is_positive(x).to(dtype).mul_(2).sub_(1)
 
 
-def straight_through(grad: Tensor, x: Tensor) -> Tensor:
-    """The gradient passes where |x| <= 1."""
-    limit = 1 + torch.finfo(x.dtype).eps
-    return torch.ops.aten.hardtanh_backward(grad.to(x.dtype), x, -limit, limit)
+def straight_through(grad: Tensor, x: Tensor, *, in_place: bool = False) -> Tensor:
+    """The gradient passes where |x| <= 1. Touching fresh memory costs several times what the comparison does."""
+    grad, limit = grad.to(x.dtype), 1 + torch.finfo(x.dtype).eps
+    return torch.ops.aten.hardtanh_backward(grad, x, -limit, limit, **{"grad_input": grad} if in_place else {})
 
 
 class _Sign(torch.autograd.Function):

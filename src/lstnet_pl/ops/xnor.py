@@ -59,4 +59,4 @@ class _BitConv(torch.autograd.Function):
         d_x, d_binary, _ = torch.ops.aten.convolution_backward(
             *factors, None, *geometry[1:], False, [0, 0], groups, wanted
         )
-        return straight_through(d_x, x) if wanted[0] else None, d_binary, None, None
+        return straight_through(d_x, x, in_place=True) if wanted[0] else None, d_binary, None, None
