@@ -62,6 +62,21 @@ def test_parquet_and_tables_without_a_header_are_read(tmp_path):
         assert_array_equal(read_series(tmp_path / name).values, TABLE)
 
 
+def grouped(mark, minus="-"):
+    return f"date;a;b\n2021-01-01;1{mark}911,25;1,5\n2021-01-02;{minus}2{mark}440{mark}000;{minus}2,5\n"
+
+
+@pytest.mark.parametrize("mark", "\u00a0\u202f\u2009\u2019")
+def test_typeset_numbers_are_numbers(tmp_path, mark):
+    assert read(tmp_path, grouped(mark, "\u2212")).values.tolist() == [[1911.25, 1.5], [-2440000, -2.5]]
+
+
+@pytest.mark.parametrize("mark", " '`\u00b7\u2003")
+def test_a_column_of_numbers_in_an_unknown_spelling_is_never_dropped(tmp_path, mark):
+    with pytest.raises(UserError, match="column a holds"):
+        read(tmp_path, grouped(mark))
+
+
 @pytest.mark.parametrize("word", ["", "NA", "NaN", "n/a", "null", "-", "inf"])
 def test_words_for_missing_are_gaps(tmp_path, word):
     assert np.argwhere(np.isnan(read(tmp_path, CLEAN.replace(",0.5,", f",{word},")).values)).tolist() == [[2, 0]]

@@ -21,6 +21,9 @@ _NUMBER = {
     "point": r"[-+]?([1-9]\d{0,2}(,\d{3})+|\d*)(\.\d*)?([eE][-+]?\d+)?",
     "comma": r"[-+]?([1-9]\d{0,2}(\.\d{3})+|\d*)(,\d*)?([eE][-+]?\d+)?",
 }
+# Spreadsheets in some locales group digits by a fixed space or a curly apostrophe, and write a true minus sign.
+_GROUPING, _MINUS = "\u00a0\u202f\u2009\u2019", "\u2212"
+_TYPESET = rf"[-+{_MINUS}]?\d+([{_GROUPING}]\d{{3}})*([.,]\d*)?([eE][-+{_MINUS}]?\d+)?"
 
 
 @contextmanager
@@ -97,7 +100,10 @@ def _load_cells(database: duckdb.DuckDBPyConnection, path: Path, reading: Readin
     )
     (width,), *_ = database.sql("select coalesce(max(len(fields)), 1) from lines").fetchall()
     database.execute(
-        f"create table cells as select place, case when lower(field) not in {_MISSING} then field end as cell, "
+        "create table cells as select place, case "
+        f"when strlen(field) > length(field) and regexp_full_match(field, '{_TYPESET}') "
+        f"then translate(field, '{_MINUS}{_GROUPING}', '-') "
+        f"when lower(field) not in {_MISSING} then field end as cell, "
         f"field = '' as blank from (select rowid * {width} + unnest(range({width})) as place, "
         "coalesce(trim(unnest(fields)), '') as field from lines)"
     )

@@ -41,7 +41,7 @@ def _flaw(name: str, column: pd.Series) -> str | None:
     if column.dtype.kind != "O":
         return None
     cells = column.dropna().astype(str)
-    if not len(cells) or cells.str.fullmatch(r"\W{0,2}\d[\d.,' eE+-]*\D{0,4}").mean() < 0.5:
+    if not len(cells) or cells.str.fullmatch(r"\W{0,3}\d([\deE]|[^\w:/])*\D{0,4}").mean() < 0.5:
         return None
     bad = cells[pd.to_numeric(cells.str.replace(",", "."), errors="coerce").isna()]
     return (
