@@ -62,6 +62,22 @@ def test_parquet_and_tables_without_a_header_are_read(tmp_path):
         assert_array_equal(read_series(tmp_path / name).values, TABLE)
 
 
+def two_sites(first, second, stray):
+    rows = [f"2021-01-{day},{site},{day}.{n}" for day in range(10, 30) for n, site in enumerate([first, second])]
+    return "\n".join(["date,site,value", rows[0].replace(first, stray), *rows[1:]])
+
+
+@pytest.mark.parametrize("stray", ["CAF\u00c9", "caf\u00e9.", "cafe\u0301", "\uff43af\u00e9"])
+def test_a_misspelt_label_does_not_cut_its_series_in_two(tmp_path, stray):
+    with pytest.raises(UserError, match="site holds .* may be one series"):
+        read(tmp_path, two_sites("caf\u00e9", "mill", stray))
+
+
+@pytest.mark.parametrize("first", ["Mill", '"old\nmill"'])
+def test_labels_that_share_times_are_series_of_their_own(tmp_path, first):
+    assert read(tmp_path, two_sites(first, "mill", first)).values.shape == (20, 2)
+
+
 def grouped(mark, minus="-"):
     return f"date;a;b\n2021-01-01;1{mark}911,25;1,5\n2021-01-02;{minus}2{mark}440{mark}000;{minus}2,5\n"
 

@@ -89,13 +89,14 @@ def read_text(path: Path, reading: Reading) -> pd.DataFrame:
 def _load_cells(database: duckdb.DuckDBPyConnection, path: Path, reading: Reading) -> int:
     """Fill the table `cells`, whose `place` counts row after row, and return how many cells make a row.
 
-    The time to plan a query grows with the square of its columns, and a wide file has thousands.
+    The time to plan a query grows with the square of its columns, and a wide file has thousands. The parallel
+    reader cannot both pad short rows and keep line breaks within quotes.
     """
     options = {"encoding": reading.encoding} | ({"delim": reading.delimiter} if reading.delimiter else {})
     named = "".join(f", {name} = ${name}" for name in options)
     database.execute(
         "create table lines as select [*columns(*)] as fields from read_csv($path, header = false, "
-        f"all_varchar = true, null_padding = true, hive_partitioning = false{named})",
+        f"all_varchar = true, null_padding = true, parallel = false, hive_partitioning = false{named})",
         options | {"path": glob.escape(str(path))},
     )
     (width,), *_ = database.sql("select coalesce(max(len(fields)), 1) from lines").fetchall()

@@ -184,10 +184,25 @@ def _numbered(table: pd.DataFrame, sort: bool) -> tuple[np.ndarray, pd.DataFrame
     return numbers, table.iloc[np.unique(numbers, return_index=True)[1]]
 
 
+def _refuse_misspelling(labels: pd.Series, times: pd.Series) -> None:
+    """Labels that look alike and never share a time may be one series, which would be cut in two."""
+    names = pd.Series(labels.unique())
+    plain = names.astype(str).str.normalize("NFKC").str.casefold().str.strip(" .,;")
+    for _, alike in names[plain.duplicated(keep=False)].groupby(plain):
+        rows = pd.DataFrame({"label": labels, "time": times})[labels.isin(alike)].drop_duplicates()
+        if rows["time"].is_unique:
+            spellings = " and ".join(map(ascii, alike))
+            raise UserError(
+                f"{labels.name} holds {spellings}, which may be one series; spell them alike, or rename one"
+            )
+
+
 def _gridded(table: pd.DataFrame, time: str, keys: list[str], values: list[str]) -> xr.Dataset:
     """Keys that fill a grid become its dimensions, and scattered points one dimension, `point`."""
     if table[[time, *keys]].isna().any(axis=None):
         raise UserError(f"a row lacks its {' or '.join([time, *keys])}; fill it in or remove the row")
+    for key in (key for key in keys if table[key].dtype.kind == "O"):
+        _refuse_misspelling(table[key], table[time])
     whole = [key for key in keys if table[key].dtype.kind == "f" and (table[key] % 1 == 0).all()]
     table = table.astype(dict.fromkeys(whole, np.int64))
     # A row that repeats another's time and keys goes into a further frame of that time, to be settled with the rest.
