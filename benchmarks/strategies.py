@@ -51,12 +51,16 @@ def two():
         row(name, *(f"{one / time:.2f}×" for time in others))
 
 
-def accuracy():
-    """Batch norm sees smaller batches on two devices."""
-    header("Two devices", "Fashion-MNIST after one epoch: validation", "Test")
+def accuracy(seeds=(0, 1, 2)):
+    """Batch norm sees smaller batches on two devices. Any change sends a binary network down another path."""
+    header("Test accuracy after one epoch", *(f"Seed {seed}" for seed in seeds), "Mean")
+    one_epoch = "+experiment=fashion_mnist", "trainer.max_epochs=1", "trainer.accelerator=cpu"
     for name, settings in WAYS.items():
-        with trained("+experiment=fashion_mnist", "trainer.max_epochs=1", "trainer.accelerator=cpu", *settings) as run:
-            row(name, *(f"{run.metrics[f'{split}/accuracy']:.2%}" for split in ("val", "test")))
+        shares = []
+        for seed in seeds:
+            with trained(*one_epoch, f"seed={seed}", *settings) as run:
+                shares.append(run.metrics["test/accuracy"])
+        row(name, *(f"{share:.2%}" for share in [*shares, sum(shares) / len(shares)]))
 
 
 def model(batch=256, sample=8):
