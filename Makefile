@@ -31,4 +31,4 @@ bench: install
 	for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name || exit; done
 
 bench-gpu: install
-	$(BIN)/python -m benchmarks.executor_speed gpu
+	$(BIN)/python -m benchmarks.gpu_speed

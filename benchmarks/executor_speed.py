@@ -1,17 +1,13 @@
-"""The timestep executor: on CPU threads, or with the argument `gpu` on CUDA streams."""
+"""The timestep executor on CPU threads."""
 
 import statistics
-import sys
 
 import torch
 from torch import nn
 
 from benchmarks.measure import header, row, seconds
-from benchmarks.plain_lstnet import PlainLSTNet
-from lstnet_pl import LSTNet3D, Stack, Stepwise, Windows
+from lstnet_pl import Stack, Windows
 from lstnet_pl.layers.recurrent import WindowGRU
-from lstnet_pl.parallel.executor import Executor
-from lstnet_pl.parallel.streamed import StreamRunner
 
 STEPS, HIDDEN, LAYERS = 512, 128, 4
 
@@ -36,7 +32,7 @@ def in_turns(cases, training):
     return [statistics.median(times) for times in zip(*rounds)]
 
 
-def cpu():
+def main():
     header(
         "Batch",
         "Pass",
@@ -62,36 +58,5 @@ def cpu():
             )
 
 
-def gpu():
-    """A training step of LSTNet, and of a stack of cells that cuDNN does not know."""
-    sizes = {"grid": (384,), "window": 168, "conv": "temporal", "conv_channels": 100, "conv_kernel": 6, "hidden": 100}
-    sizes |= {"skip": 24, "skip_hidden": 5, "highway": 24}
-    x = Windows(torch.randn(400, 384, device="cuda"), torch.arange(128, device="cuda"), 168)
-    plain, net = PlainLSTNet(**sizes).cuda(), LSTNet3D(**sizes).cuda()
-    cells, steps = (
-        [Stepwise(nn.GRUCell(HIDDEN, HIDDEN)).cuda() for _ in range(LAYERS)],
-        torch.randn(8, STEPS, HIDDEN, device="cuda"),
-    )
-
-    def loop(x):
-        for cell in cells:
-            x = cell(x, None)[0]
-        return x
-
-    header("", "LSTNet, against the plain model on cuDNN", "A cell of one's own, against a Python loop")
-    bases = timed(plain, x.dense(), True), timed(loop, steps, True)
-    row("auto", f"{bases[0] / timed(net, x, True):.2f}×", "")
-    for streams in (1, 2, 4):
-        for replay in (False, True):
-            net.runner = StreamRunner(Executor(streams), 41, replay)
-            times = timed(net, x, True), timed(Stack(cells, streams, chunk=32, replay=replay), steps, True)
-            row(
-                f"{streams} streams{', replayed' * replay}",
-                *(f"{base / time:.2f}×" for base, time in zip(bases, times)),
-            )
-
-
 if __name__ == "__main__":
-    if sys.argv[1:] == ["gpu"] and not torch.cuda.is_available():
-        raise SystemExit("there is no CUDA device")
-    gpu() if sys.argv[1:] == ["gpu"] else cpu()
+    main()

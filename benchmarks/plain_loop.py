@@ -11,18 +11,20 @@ WINDOW, HORIZON, BATCH = 168, 3, 128
 
 
 class PlainLoop:
-    def __init__(self, values, hidden, highway=24, seed=0, compiled=False):
+    def __init__(self, values, hidden, highway=24, seed=0, compiled=False, device="cpu"):
         torch.manual_seed(seed)
-        self.series = torch.as_tensor(values, dtype=torch.float32).flatten(1)
+        self.series = torch.as_tensor(values, dtype=torch.float32, device=device).flatten(1)
         steps, cells = self.series.shape
         val, test = int(0.6 * steps), int(0.8 * steps)
-        self.train, self.val, self.test = torch.arange(steps).tensor_split([WINDOW + HORIZON - 1, val, test])[1:]
+        self.train, self.val, self.test = torch.arange(steps, device=device).tensor_split(
+            [WINDOW + HORIZON - 1, val, test]
+        )[1:]
         peak = self.series[:val].abs().amax(0)
         self.scale = peak.where(peak > 0, 1)
         self.weight = self.scale / self.scale.square().mean().sqrt()
         self.scaled = self.series / self.scale
         self.windows = self.scaled.unfold(0, WINDOW, 1).mT
-        self.model = PlainLSTNet((cells,), WINDOW, "temporal", hidden, 6, hidden, 24, 5, highway)
+        self.model = PlainLSTNet((cells,), WINDOW, "temporal", hidden, 6, hidden, 24, 5, highway).to(device)
         if highway:  # The same start as ours, so that only the batches differ.
             self.model.highway.load_state_dict(Highway(highway).state_dict())
         self.optimizer = torch.optim.Adam(self.model.parameters(), 1e-3, fused=True)

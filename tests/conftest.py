@@ -12,6 +12,11 @@ def seeded():
     torch.set_num_threads(1)
 
 
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
+
+
 @pytest.fixture
 def real_data():
     """Finds a real data file in the download cache."""

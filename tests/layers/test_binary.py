@@ -96,7 +96,6 @@ def test_a_dense_layer_takes_any_leading_shape(mode, shape):
     assert_close(pack(layer)(x), expected)
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_sums_past_512_stay_exact_under_bfloat16(device):
     layer = BinaryConv2d(201, 3, 3, bias=False, device=device)
     nn.init.ones_(layer.weight)

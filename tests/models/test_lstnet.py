@@ -75,14 +75,8 @@ def check_against_plain(seed, dtype, tolerance, device="cpu"):
 
 @pytest.mark.parametrize(("dtype", "tolerance"), PRECISIONS)
 @pytest.mark.parametrize("seed", range(40))
-def test_the_fast_path_matches_the_plain_model(seed, dtype, tolerance):
-    check_against_plain(seed, dtype, tolerance)
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("seed", range(10))
-def test_cudnn_matches_the_plain_model(seed):
-    check_against_plain(seed, torch.float64, 1e-9, "cuda")
+def test_the_fast_path_matches_the_plain_model(seed, dtype, tolerance, device):
+    check_against_plain(seed, dtype, tolerance, device)
 
 
 @pytest.mark.parametrize("options", [{}, {"candidate": "relu"}, {"attention": True}, {"layers": 2}, {"conv": "dense"}])

@@ -12,14 +12,11 @@ from lstnet_pl.parallel.executor import Executor
 from lstnet_pl.parallel.step_graph import Op, StepGraph, link, previous
 from lstnet_pl.parallel.streamed import StreamRunner
 
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
-
 
 def with_gradients(outputs, sources):
     return [outputs, torch.autograd.grad(sum(y.sin().sum() for y in outputs), sources)]
 
 
-@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("streams", [1, 2, 3, 8])
 @pytest.mark.parametrize("layers", [1, 2, 3, 4])
 @pytest.mark.parametrize(
@@ -99,7 +96,6 @@ def test_an_op_that_raises_ends_the_run_with_that_error_and_leaves_no_thread(str
     assert (threading.active_count(), torch.get_num_threads()) == (before, 2)
 
 
-@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("chunk", [None, 1, 7])
 @pytest.mark.parametrize(
     "options", [{}, {"layers": 3, "candidate": "relu"}, {"attention": True, "layers": 2}, {"skip": 0}]

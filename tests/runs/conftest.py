@@ -33,6 +33,12 @@ def field():
 
 
 @pytest.fixture
+def gappy(field):
+    field[:, 0, 0] = field[20:60:3, 1] = field[150:220:7, :, 2] = np.nan
+    return field
+
+
+@pytest.fixture
 def pictures(tmp_path):
     """Dark and light pictures of mixed sizes and kinds, among stray files."""
     rng = np.random.default_rng(0)

@@ -34,12 +34,6 @@ MODELS = {
 }
 
 
-@pytest.fixture
-def gappy(field):
-    field[:, 0, 0] = field[20:60:3, 1] = field[150:220:7, :, 2] = np.nan
-    return field
-
-
 def assert_same_run(run, expected):
     assert_close(*(torch.load(r.directory.last)["state_dict"] for r in (run, expected)), rtol=1e-9, atol=1e-9)
     assert run.metrics == pytest.approx(expected.metrics, rel=1e-7)

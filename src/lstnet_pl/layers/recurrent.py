@@ -6,7 +6,7 @@ from functools import partial, reduce
 import torch
 from torch import Tensor, nn
 
-from lstnet_pl.ops.gru import gathered, gru
+from lstnet_pl.ops.gru import cudnn_is_faster, gathered, gru
 from lstnet_pl.ops.linear import linear
 from lstnet_pl.ops.onnx_gru import onnx_gru
 from lstnet_pl.windows import Windows
@@ -17,7 +17,7 @@ def run_layers(layer: "WindowGRU", frames: Tensor, starts: Tensor, steps: range)
     if torch.compiler.is_exporting() and torch.onnx.is_in_onnx_export():
         states = reduce(partial(onnx_gru, relu=layer.relu), layer.weights, gathered(frames, starts, steps))
         return states if layer.every_state else states[:, -1]
-    if frames.is_cuda and not layer.relu:  # cuDNN's
+    if cudnn_is_faster(layer.weights[0][1], layer.relu):
         states, last = layer.cells(gathered(frames, starts, steps))
         return states if layer.every_state else last[-1]
 

@@ -1,5 +1,6 @@
 """The recurrent op: a GRU over sequences that are gathered from shared frames."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,9 @@ from lstnet_pl.ops import gru_kernels
 from lstnet_pl.ops.buffers import as_array, empty, kernels_apply, zeros
 from lstnet_pl.ops.threads import over_ranges
 from lstnet_pl.ops.tiles import LANES, ROWS
+
+# The widest state whose recurrent weights fit the registers of one GPU multiprocessor.
+_MOST_IN_REGISTERS = 128
 
 
 def gru(
@@ -34,11 +38,39 @@ def gru(
     inputs = inputs.to(weight.dtype)  # Autocast may have lowered the projection.
     if state is None:
         state = inputs.new_zeros(starts.shape[0], weight.shape[1])
-    if not (kernels_apply(inputs, weight, bias, state) and steps and len(starts)):
+    fused = _fused(inputs, weight, bias, state)
+    if not (fused and steps and len(starts)):
         return gru_twin(inputs, starts, steps, weight, bias, state, relu=relu, every_state=every_state)
     _check_bounds(inputs, starts, steps, weight, bias, state)
     taped = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (inputs, weight, bias, state))
-    return _FusedGRU.apply(inputs, weight, bias, state, starts, steps, relu, every_state, taped)
+    return fused.apply(inputs, weight, bias, state, starts.to(inputs.device), steps, relu, every_state, taped)
+
+
+def cudnn_is_faster(weight: Tensor, relu: bool) -> bool:
+    """Whether a GRU with this recurrent weight should run on cuDNN, since `gru` would take it step by step."""
+    return weight.is_cuda and not relu and _fused(weight, weight) is None
+
+
+def _fused(inputs: Tensor, weight: Tensor, *others: Tensor) -> Any:
+    """The autograd function whose kernels serve these tensors, if any."""
+    if kernels_apply(inputs, weight, *others):
+        return _FusedGRU
+    fits = weight.shape[1] <= _MOST_IN_REGISTERS and kernels_apply(inputs, weight, *others, on="cuda")
+    return _triton_gru() if fits else None
+
+
+@cache
+def _triton_gru() -> Any:
+    """Triton comes with torch's CUDA builds for Linux alone, and needs a C compiler to reach the driver."""
+    try:
+        from triton.runtime import driver
+
+        supported = driver.active.get_current_target().arch >= 80
+    except Exception:
+        return None
+    from lstnet_pl.ops.gru_triton import TritonGRU
+
+    return TritonGRU if supported else None
 
 
 def gathered(frames: Tensor, starts: Tensor, steps: range) -> Tensor:
@@ -69,11 +101,12 @@ def gru_twin(
 
 
 def _check_bounds(inputs: Tensor, starts: Tensor, steps: range, weight: Tensor, bias: Tensor, state: Tensor) -> None:
-    """The kernels check nothing."""
     hidden = weight.shape[1]
     shapes = [tuple(tensor.shape) for tensor in (inputs, weight, bias, state)]
     if shapes != [(len(inputs), 3 * hidden), (3 * hidden, hidden), (3 * hidden,), (len(starts), hidden)]:
         raise ValueError(f"inputs, weight, bias and state have shapes {shapes}; give (F, 3H), (3H, H), (3H,), (B, H)")
+    if inputs.is_cuda:  # That kernel guards its own reads.
+        return
     low, high = starts.numpy().min() + min(steps[0], steps[-1]), starts.numpy().max() + max(steps[0], steps[-1])
     if low < 0 or high >= len(inputs):
         raise IndexError(f"the sequences read frames {low} to {high}, but there are {len(inputs)}")

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lstnet_pl.ops.gru import gru
+from lstnet_pl.ops.gru import cudnn_is_faster, gru
 from lstnet_pl.ops.linear import linear
 
 
@@ -31,7 +31,7 @@ class GRUCell(_Borrowing):
         self.relu = relu
 
     def __call__(self, x: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
-        if x.is_cuda and not self.relu:
+        if cudnn_is_faster(self.weights[1], self.relu):
             first = self.zeros(x) if state is None else state[None].contiguous()
             states, last = torch.gru(x, first, self.weights, True, 1, 0.0, torch.is_grad_enabled(), False, True)
             return states, last[0]
