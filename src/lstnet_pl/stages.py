@@ -1,6 +1,6 @@
 """A model as a list of named stages.
 
-A staged model has `stages`, and its `forward` hands them to its `runner`: `run_stages`, until a strategy replaces it.
+A staged model has `stages`, and its `forward` hands them to its `runner`, such as `run_stages`. A strategy replaces it.
 """
 
 from collections.abc import Callable, Sequence

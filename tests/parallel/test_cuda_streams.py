@@ -11,6 +11,8 @@ from lstnet_pl.parallel.backends import CudaStreams
 from lstnet_pl.parallel.step_graph import plan
 from tests.parallel.graphs import accesses, random_graph
 
+GPUS = torch.device("cuda", 0), torch.device("cuda", 1)
+
 
 class Event:
     """As on CUDA, a wait is for the latest record at the time of the call, and for nothing if there is none."""
@@ -23,8 +25,8 @@ class Event:
 
 
 class Stream:
-    def __init__(self):
-        self.queue = deque()
+    def __init__(self, device):
+        self.device, self.queue = device, deque()
 
     def wait_event(self, event):
         if (done := event.latest) is not None:
@@ -37,11 +39,11 @@ class Stream:
 
 class StandIn:
     def __init__(self):
-        self.streams, self.events = [Stream()], 0
-        self.current = self.streams[0]
+        self.streams, self.events = [], 0
+        self.current = {gpu: self.Stream(gpu) for gpu in GPUS}
 
     def Stream(self, device):
-        self.streams.append(Stream())
+        self.streams.append(Stream(device))
         return self.streams[-1]
 
     def Event(self):
@@ -49,18 +51,18 @@ class StandIn:
         return Event()
 
     def current_stream(self, device):
-        return self.current
+        return self.current[device]
 
     @contextmanager
     def stream(self, stream):
-        outer, self.current = self.current, stream
+        outer, self.current = self.current, self.current | {stream.device: stream}
         try:
             yield
         finally:
             self.current = outer
 
     def enqueue(self, work):
-        self.current.queue.append((lambda: True, work))
+        self.current[GPUS[0]].queue.append((lambda: True, work))
 
     def drain(self, rng):
         while ready := [stream for stream in self.streams if stream.queue and stream.queue[0][0]()]:
@@ -68,10 +70,10 @@ class StandIn:
         assert not any(stream.queue for stream in self.streams), "deadlock"
 
 
-def stale_reads(graph, launches, rng):
+def stale_reads(graph, launches, rng, devices=GPUS[:1]):
     """Enqueue three rounds before anything runs. Each read must find the value of its own round and step."""
     cuda, memory, stale, events = StandIn(), {}, [], []
-    backend = CudaStreams([torch.device("cuda", 0)], cuda)
+    backend = CudaStreams(devices, cuda)
 
     def work(turn, task):
         reads, writes = accesses(graph, task)
@@ -94,6 +96,13 @@ def test_any_legal_order_forks_joins_and_reads_the_right_values(seed):
     rng = random.Random(seed)
     graph = random_graph(rng)
     assert not stale_reads(graph, plan(graph, rng.randint(1, 9), rng.choice([None, 2, 3])), rng)
+
+
+@pytest.mark.parametrize("devices", [GPUS, GPUS[::-1], (GPUS[0], torch.device("cpu"))])
+def test_work_that_a_stream_launches_on_another_device_keeps_its_order(devices):
+    rng = random.Random(0)
+    for graph in (random_graph(rng) for _ in range(20)):
+        assert not stale_reads(graph, plan(graph, 6, 3), rng, devices)
 
 
 def test_the_stand_in_notices_missing_waits():

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -17,14 +17,16 @@ Run = Callable[[Task], None]
 class CudaStreams:
     """Enqueues each launch on its stream and returns; the host never waits. Streams and events are made once.
 
-    Stream s lies on `devices[s % len(devices)]`. One on the CPU is no stream, and its launches simply run.
+    Stream s of a plan computes on `devices[s % len(devices)]`. It holds a CUDA stream on every GPU among `devices`,
+    even if it computes on the CPU, since fetching an argument also launches work where that argument lies.
     `cuda` is `torch.cuda`, or a stand-in for it.
     """
 
     def __init__(self, devices: Sequence[torch.device], cuda: Any = torch.cuda) -> None:
         self.devices, self.cuda = list(devices), cuda
-        self.streams: dict[int, Any] = {}
-        self.events: dict[tuple[Task, int], Any] = {}
+        self.gpus = [device for device in dict.fromkeys(devices) if device.type == "cuda"]
+        self.streams: dict[int, list[Any]] = {}
+        self.events: dict[Task, list[Any]] = {}
 
     def __call__(self, plan: Plan, run: Run) -> None:
         # A wait takes the event's latest record at the time of the call. A plan lists every record before its waits,
@@ -33,42 +35,43 @@ class CudaStreams:
             for launch in plan:
                 self.launch(launch, run)
 
-    def device(self, stream: int) -> torch.device:
-        return self.devices[stream % len(self.devices)]
-
     @contextmanager
     def forked(self, plan: Plan) -> Iterator[None]:
         """The streams start after the caller's work so far, and the caller's later work follows them, on error too."""
-        used = [stream for stream in sorted({launch.stream for launch in plan}) if self.device(stream).type == "cuda"]
-        callers = [self.cuda.current_stream(device) for device in dict.fromkeys(map(self.device, used))]
-        self.recorded: dict[Task, Any] = {}
-        for stream in used:
-            if stream not in self.streams:
-                self.streams[stream] = self.cuda.Stream(self.device(stream))
-            for caller in callers:
-                self.streams[stream].wait_stream(caller)
+        used = sorted({launch.stream for launch in plan})
+        for number in used:
+            if number not in self.streams:
+                self.streams[number] = [self.cuda.Stream(gpu) for gpu in self.gpus]
+        callers = [self.cuda.current_stream(gpu) for gpu in self.gpus]
+        pairs = [pair for number in used for pair in zip(callers, self.streams[number])]
+        for caller, stream in pairs:
+            stream.wait_stream(caller)
         try:
             yield
         finally:
-            for caller in callers:
-                for stream in used:
-                    caller.wait_stream(self.streams[stream])
+            for caller, stream in pairs:
+                caller.wait_stream(stream)
 
     def launch(self, launch: Launch, run: Run) -> None:
-        stream = self.streams.get(launch.stream)
-        for event in (self.recorded[task] for task in launch.waits if task in self.recorded):
-            event.synchronize() if stream is None else stream.wait_event(event)
-        context: AbstractContextManager[Any] = nullcontext() if stream is None else self.cuda.stream(stream)
-        with context:
+        """Streams wait only for those of their own GPU. A copy between GPUs joins the current streams of both."""
+        streams, own = self.streams[launch.stream], self.devices[launch.stream % len(self.devices)]
+        for task in launch.waits:
+            for stream, event in zip(streams, self.events[task]):
+                stream.wait_event(event)
+        with ExitStack() as stack:
+            # The last stream to be entered sets the current device.
+            for _, stream in sorted(zip(self.gpus, streams), key=lambda pair: pair[0] == own):
+                stack.enter_context(self.cuda.stream(stream))
             run(launch.task)
-        if launch.records and stream is not None:
-            key = launch.task, launch.stream
-            self.recorded[launch.task] = self.events[key] = self.events.get(key) or self.cuda.Event()
-            self.events[key].record(stream)
+        if launch.records:
+            if launch.task not in self.events:
+                self.events[launch.task] = [self.cuda.Event() for _ in streams]
+            for stream, event in zip(streams, self.events[launch.task]):
+                event.record(stream)
 
 
 class Threads:
-    """Gives each stream a thread, and on a GPU a CUDA stream as well. The threads end with the plan, on error too."""
+    """Gives each stream a thread, and its CUDA streams as well. The threads end with the plan, on error too."""
 
     def __init__(self, devices: Sequence[torch.device]) -> None:
         self.streams = CudaStreams(devices)

@@ -7,8 +7,10 @@ from functools import cache
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack, _pop_mode, _push_mode
+from torch.utils._pytree import tree_map_only
 
 from lstnet_pl.parallel.devices import move
 
@@ -67,13 +69,21 @@ def _is_random(name: str) -> bool:
     return any(word in name for word in _RANDOM)
 
 
+def _widened(value: Any, device: torch.device) -> Any:
+    """Autocast holds for one kind of device, and weights on the other kind would refuse what it has lowered."""
+    other = "cpu" if device.type == "cuda" else "cuda"
+    if torch.is_autocast_enabled(device.type) or not torch.is_autocast_enabled(other):
+        return value
+    return tree_map_only(Tensor, lambda x: x.float() if x.dtype == torch.get_autocast_dtype(other) else x, value)
+
+
 def run_on(
     device: torch.device, function: Callable[..., Any], seed: int | None, label: str, *arguments: Any
 ) -> list[Any]:
     """Move the arguments and make the call, as one task of a program. An error comes out with its device named."""
     try:
         with nullcontext() if seed is None else OwnRandomness(seed, device):
-            return [function(*move(arguments, device))]
+            return [function(*_widened(move(arguments, device), device))]
     except Exception as error:
         if len(error.args) == 1 and isinstance(error.args[0], str):
             error.args = (f"{error.args[0]} (in {label} on {device})",)

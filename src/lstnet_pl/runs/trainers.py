@@ -132,6 +132,7 @@ def tamed_lightning() -> Iterator[None]:
     """
     main = threading.current_thread() is threading.main_thread()
     on_interrupt, deterministic = signal.getsignal(signal.SIGINT), torch.are_deterministic_algorithms_enabled()
+    autotuning = torch.backends.cudnn.benchmark
     try:
         with quiet("pytorch_lightning", "lightning_fabric"):
             yield
@@ -139,5 +140,6 @@ def tamed_lightning() -> Iterator[None]:
         raise KeyboardInterrupt from error
     finally:
         torch.use_deterministic_algorithms(deterministic)
+        torch.backends.cudnn.benchmark = autotuning
         if main and on_interrupt is not None:
             signal.signal(signal.SIGINT, on_interrupt)
