@@ -1,5 +1,6 @@
 """What the LightningModules of all tasks share."""
 
+import math
 from typing import Any, ClassVar
 
 import numpy as np
@@ -47,9 +48,9 @@ class Task(pl.LightningModule):
     def step_loss(self, total: Tensor, count: int) -> Tensor:
         """The mean loss, from this process's sum and the whole batch's count. DDP averages over the processes."""
         loss = total * (self.trainer.world_size / max(count, 1))
-        if not loss.isfinite():
-            raise UserError(f"the loss became {loss.item()} in epoch {self.current_epoch + 1}; lower optimizer.lr")
-        self._losses.append(loss.item())
+        if not math.isfinite(value := loss.item()):
+            raise UserError(f"the loss became {value} in epoch {self.current_epoch + 1}; lower optimizer.lr")
+        self._losses.append(value)
         return loss
 
     def report_epoch(self, scores: dict[str, float]) -> None:
