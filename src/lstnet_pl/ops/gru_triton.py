@@ -62,7 +62,7 @@ def _forward(
     real, start = unit < H, tl.load(starts + sequence) + first
     w_r, w_z, w_n = _squares(weight, down, across, H, WIDTH, PARTS)
     h = tl.load(initial + sequence * H + unit, real, 0.0)
-    for step in range(count):
+    for step in tl.range(count, num_stages=3):
         frame, row = start + step * stride, sequence * count + step
         # Checking on the host would wait for the device, so a frame that does not exist reads as NaN.
         exists = (frame >= 0) & (frame < frames)
@@ -110,7 +110,7 @@ def _backward(
     real = unit < H
     w_r, w_z, w_n = _squares(weight, down, across, H, WIDTH, PARTS)
     d_h = tl.zeros([WIDTH], tl.float32) if EVERY_STATE else tl.load(grad + sequence * H + unit, real, 0.0)
-    for done in range(count):
+    for done in tl.range(count, num_stages=3):
         row = (sequence + 1) * count - 1 - done
         if EVERY_STATE:
             d_h += tl.load(grad + row * H + unit, real, 0.0)
