@@ -69,8 +69,8 @@ def epochs():
     header("Data", "Plain epoch, s", "Ours, s", "Ratio", "Ours on the CPU, s")
     for name in ("taxi", "16x16x8", "321_series"):
         values, ours = read_series(CASES[name][0]()).values, []
-        for accelerator in ("gpu", "cpu"):
-            settings = f"trainer.max_epochs={EPOCHS}", f"trainer.accelerator={accelerator}"
+        for accelerator, epochs in (("gpu", 3 * EPOCHS), ("cpu", EPOCHS)):  # Graphs take some epochs to capture.
+            settings = f"trainer.max_epochs={epochs}", f"trainer.accelerator={accelerator}"
             with trained("+experiment=paper", *settings, data=values) as run:
                 ours.append(run.history["seconds"][1:].median())
         plain = plain_epoch(PlainLoop(values, 100, device="cuda"))
