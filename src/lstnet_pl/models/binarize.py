@@ -3,20 +3,17 @@
 import copy
 from collections.abc import Collection, Iterator
 from itertools import pairwise
-from typing import TypeVar
 
 from torch import nn
 
 from lstnet_pl.errors import require_choice
 from lstnet_pl.layers.binary import BinaryConv2d, BinaryLinear
 
-Network = TypeVar("Network", bound=nn.Module)
-
 _TWINS: dict[type, type[nn.Module]] = {nn.Conv2d: BinaryConv2d, nn.Linear: BinaryLinear}
 _KEEP_SIGN = nn.MaxPool2d, nn.AvgPool2d, nn.AdaptiveAvgPool2d, nn.Flatten, nn.Dropout, nn.Dropout2d, nn.Identity
 
 
-def binarize(
+def binarize[Network: nn.Module](
     module: Network, keep: Collection[str] | None = None, mode: str = "xnor", input_scaling: bool = False
 ) -> Network:
     """A copy of `module` whose `nn.Conv2d` and `nn.Linear` layers are binary, with their weights as the real ones.

@@ -7,7 +7,7 @@ import numpy as np
 
 from lstnet_pl.ops.tiles import ROWS
 
-Pair = tuple[int, int]
+type Pair = tuple[int, int]
 
 
 class Geometry(NamedTuple):

@@ -9,12 +9,11 @@ import itertools
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from numba import njit
 
-T = TypeVar("T")
 # Without its runtime Numba cannot allocate, and so counts no references: threads would contend for those counts.
 _OPTIONS = {"_nrt": False, "error_model": "numpy"}
 
@@ -48,7 +47,7 @@ _TeamTask = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _pool = ThreadPoolExecutor(thread_name_prefix="lstnet_pl-kernel")
 
 
-def on_team(work: Callable[[int], T], count: int) -> list[T] | None:
+def on_team[T](work: Callable[[int], T], count: int) -> list[T] | None:
     """Call `work(0)` to `work(count - 1)` at once, each on one of torch's threads, or give None if there are too few.
 
     Within `work`, torch and the kernels use that one thread.
@@ -74,7 +73,7 @@ def on_team(work: Callable[[int], T], count: int) -> list[T] | None:
     return [results[number] for number in range(count)] if results else None
 
 
-def over_ranges(work: Callable[[int, int], T], count: int, cost: int) -> list[T]:
+def over_ranges[T](work: Callable[[int, int], T], count: int, cost: int) -> list[T]:
     """Call `work(start, stop)` at once on ranges that cover `range(count)`, and return the results in order.
 
     `cost` is the number of multiply-adds in the whole job. `work` should do little but call a kernel.

@@ -11,7 +11,7 @@ from lstnet_pl.ops.threads import on_team
 from lstnet_pl.parallel.plan import Launch, Plan, Task
 from lstnet_pl.parallel.thread_state import carried_state
 
-Run = Callable[[Task], None]
+type Run = Callable[[Task], None]
 
 
 class CudaStreams:

@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_flatten, tree_map, tree_unflatten
 from lstnet_pl.errors import UserError
 from lstnet_pl.windows import Windows
 
-Device = torch.device | str | int
+type Device = torch.device | str | int
 
 
 def existing(name: Device) -> torch.device:

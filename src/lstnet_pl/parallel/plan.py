@@ -20,8 +20,8 @@ class Launch(NamedTuple):
     records: bool
 
 
-Plan = list[Launch]
-Needs = Mapping[Task, Sequence[Task]]
+type Plan = list[Launch]
+type Needs = Mapping[Task, Sequence[Task]]
 """What each task must follow. Tasks come in an order that one stream could run them in."""
 
 

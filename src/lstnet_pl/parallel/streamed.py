@@ -18,7 +18,7 @@ from lstnet_pl.parallel.stacks import chunk_count, stack_ops
 from lstnet_pl.parallel.step_graph import Op, StepGraph
 from lstnet_pl.stages import Stage, run_stages
 
-Sequences = tuple[Tensor, range]
+type Sequences = tuple[Tensor, range]
 
 
 class _Cell(GRUCell):

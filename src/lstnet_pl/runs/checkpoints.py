@@ -18,7 +18,7 @@ from lstnet_pl.files import replacing
 FORMAT = 1
 ENTRY = "lstnet_pl"
 
-Checkpoint = dict[str, Any]
+type Checkpoint = dict[str, Any]
 
 
 def save(checkpoint: Checkpoint, path: str | os.PathLike[str]) -> None:

@@ -10,7 +10,7 @@ from torch import nn
 
 from lstnet_pl.errors import UserError, first_line
 
-Constructor = Callable[..., nn.Module]
+type Constructor = Callable[..., nn.Module]
 
 # Stored files name a model by a key of this table, never by anything that could be imported.
 _BUILT_IN = {"lstnet3d": "LSTNet3D", "seasonal": "SeasonalLSTNet", "xnornet": "XNORNet"}

@@ -17,7 +17,7 @@ from lstnet_pl.runs.directory import RunDirectory, read_metrics
 from lstnet_pl.runs.networks import Constructor, whole_model
 from lstnet_pl.runs.settings import Settings, inert
 
-PathLike = str | os.PathLike[str]
+type PathLike = str | os.PathLike[str]
 
 
 class Config(dict[str, Any]):

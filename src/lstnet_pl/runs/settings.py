@@ -19,7 +19,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from lstnet_pl.errors import UserError, first_line
 
-Settings = dict[str, Any]
+type Settings = dict[str, Any]
 
 _PATH_KEYS = {"data.path", "data.covariates.path", "out", "ckpt_path", "init_from", "hydra.run.dir", "hydra.sweep.dir"}
 # They say what to do this time, so they never come from a checkpoint.

@@ -30,6 +30,8 @@ def through_hydra(argv: list[str]) -> None:
     with (
         mock.patch.object(sys, "argv", ["lstnet_pl", *argv]),
         mock.patch.dict(os.environ, HYDRA_FULL_ERROR="1"),
+        # One of Hydra 1.3's help texts is no string, which argparse refuses.
+        mock.patch("argparse.ArgumentParser._check_help", create=True),
         plain_errors(),
     ):
         hydra.main(str(conf_folder()), "config", "1.3")(_job)()
