@@ -14,7 +14,6 @@ from benchmarks.plain_lstnet import PlainLSTNet
 from lstnet_pl import LSTNet3D, Stack, Stepwise, Windows
 from lstnet_pl.data.sources import read_series
 from lstnet_pl.parallel.executor import Executor
-from lstnet_pl.parallel.replayed_stages import ReplayedStages
 from lstnet_pl.parallel.streamed import StreamRunner
 
 
@@ -27,14 +26,12 @@ def lstnets(cells, hidden, batch):
 
 
 def steps():
-    """The second peer is the plain model, captured by torch's own `make_graphed_callables`."""
-    header("Cells", "Hidden", "Batch", "Training step, ms", "Against plain", "Against plain, graphed", "Forward alone")
+    header("Cells", "Hidden", "Batch", "Plain training step, ms", "Ours, ms", "Ratio", "Forward ratio")
     for sizes in [(384, 32, BATCH), (384, 100, BATCH), (384, 100, 1024), (10_000, 100, BATCH), (384, 256, BATCH)]:
-        plain, ours = lstnets(*sizes)
-        graphed = torch.cuda.make_graphed_callables(copy.deepcopy(plain[0]).cuda(), plain[1:]), plain[1]
-        own, *peers = (timed(*case, True) for case in (ours, plain, graphed))
-        forward = timed(*plain, False) / timed(*ours, False)
-        row(*sizes, 1e3 * own, *(f"{peer / own:.2f}×" for peer in peers), f"{forward:.2f}×")
+        (plain, ours), (plain_forward, forward) = (
+            [timed(*case, train) for case in lstnets(*sizes)] for train in (True, False)
+        )
+        row(*sizes, 1e3 * plain, 1e3 * ours, f"{plain / ours:.2f}×", f"{plain_forward / forward:.2f}×")
 
 
 def streams():
@@ -58,8 +55,7 @@ def streams():
     for count in (1, 2, 4):
         for replay in (False, True):
             streamed = copy.deepcopy(net)
-            runner = StreamRunner(Executor(count), replay=replay)
-            streamed.runner = ReplayedStages(runner) if replay else runner
+            streamed.runner = StreamRunner(Executor(count), replay=replay)
             times = step(streamed, windows), *(step(Stack(own, count, replay=replay), x) for own in (rnn, cells))
             row(f"{count} streams{', replayed' * replay}", *(f"{base / time:.2f}×" for base, time in zip(bases, times)))
 
@@ -69,8 +65,8 @@ def epochs():
     header("Data", "Plain epoch, s", "Ours, s", "Ratio", "Ours on the CPU, s")
     for name in ("taxi", "16x16x8", "321_series"):
         values, ours = read_series(CASES[name][0]()).values, []
-        for accelerator, epochs in (("gpu", 3 * EPOCHS), ("cpu", EPOCHS)):  # Graphs take some epochs to capture.
-            settings = f"trainer.max_epochs={epochs}", f"trainer.accelerator={accelerator}"
+        for accelerator in ("gpu", "cpu"):
+            settings = f"trainer.max_epochs={EPOCHS}", f"trainer.accelerator={accelerator}"
             with trained("+experiment=paper", *settings, data=values) as run:
                 ours.append(run.history["seconds"][1:].median())
         plain = plain_epoch(PlainLoop(values, 100, device="cuda"))

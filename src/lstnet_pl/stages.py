@@ -1,6 +1,6 @@
 """A model as a list of named stages.
 
-A staged model has `stages`, and its `forward` hands them to its `runner`, such as `run_stages`. A strategy replaces it.
+A staged model has `stages`, and its `forward` hands them to its `runner`: `run_stages`, until a strategy replaces it.
 """
 
 from collections.abc import Callable, Sequence
@@ -17,7 +17,7 @@ class Stage(NamedTuple):
     reads: Sequence[str]
 
 
-type Runner = Callable[..., Any]
+Runner = Callable[..., Any]
 """Takes the stages and the named inputs, as `run_stages` does."""
 
 

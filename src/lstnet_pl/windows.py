@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torch.utils._pytree import register_pytree_node
 
@@ -74,26 +73,6 @@ class Windows:
         numbers = read.frames[absent:]
         frames = self.frames if len(numbers) == len(self.frames) else self.frames.index_select(0, numbers)
         return Windows(frames, read.starts - absent, self.length)
-
-    @property
-    def fixed(self) -> bool:
-        """Whether to keep shapes independent of `starts`. On a GPU, reading them would make the host wait."""
-        return self.starts.is_cuda and self.frames.shape[0] <= len(self) * self.length
-
-    def trimmed(self) -> Windows:
-        """`compact`, except that where shapes are `fixed`, frames that no window reads become zero."""
-        if not self.fixed:
-            return self.compact()
-        unread = self.starts.new_ones(len(self.frames), dtype=torch.bool).index_fill_(0, self.index().flatten(), False)
-        return self.over(self.frames.masked_fill(unread.view(-1, *[1] * (self.frames.ndim - 1)), 0))
-
-    def padded(self) -> Windows:
-        """On a GPU, the same windows over a number of frames that is likely to recur in other batches."""
-        if not self.starts.is_cuda:
-            return self
-        x = self if self.fixed else self.compact()
-        spare = min(1 << (len(x.frames) - 1).bit_length(), len(x) * x.length) - len(x.frames)
-        return x.over(F.pad(x.frames, (0, 0) * (x.frames.ndim - 1) + (0, spare))) if spare else x
 
     def split(self, parts: int) -> list[Windows]:
         """Cut into `parts` batches as `torch.tensor_split` would, each with only the frames that it reads."""

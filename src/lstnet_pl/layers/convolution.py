@@ -22,7 +22,7 @@ class TemporalConv(nn.Module):
         self.dropout = nn.Dropout(dropout)
 
     def forward(self, x: Windows) -> Windows:
-        x = x.trimmed()
+        x = x.compact()
         return Windows(self.dropout(self.filters(x.frames)), x.starts, x.length - self.kernel + 1)
 
 

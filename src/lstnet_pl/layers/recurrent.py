@@ -6,7 +6,7 @@ from functools import partial, reduce
 import torch
 from torch import Tensor, nn
 
-from lstnet_pl.ops.gru import cudnn_gru, cudnn_is_faster, gathered, gru
+from lstnet_pl.ops.gru import cudnn_is_faster, gathered, gru
 from lstnet_pl.ops.linear import linear
 from lstnet_pl.ops.onnx_gru import onnx_gru
 from lstnet_pl.windows import Windows
@@ -18,7 +18,7 @@ def run_layers(layer: "WindowGRU", frames: Tensor, starts: Tensor, steps: range)
         states = reduce(partial(onnx_gru, relu=layer.relu), layer.weights, gathered(frames, starts, steps))
         return states if layer.every_state else states[:, -1]
     if cudnn_is_faster(layer.weights[0][1], layer.relu):
-        states, last = cudnn_gru(gathered(frames, starts, steps), None, layer.weights)
+        states, last = layer.cells(gathered(frames, starts, steps))
         return states if layer.every_state else last[-1]
 
     for depth, (weight_ih, weight_hh, bias_ih, bias_hh) in enumerate(layer.weights, start=1):
@@ -63,7 +63,7 @@ class WindowGRU(nn.Module):
 class SkipGRU(WindowGRU):
     """A GRU over every `skip`-th frame, once per phase, giving (B, skip * H).
 
-    A sequence depends only on the frame that it ends at, so on the CPU overlapping windows share sequences.
+    A sequence depends only on the frame that it ends at, so overlapping windows share sequences.
     """
 
     def __init__(self, inputs: int, hidden: int, skip: int, relu: bool = False) -> None:
@@ -71,15 +71,11 @@ class SkipGRU(WindowGRU):
         self.skip = skip
 
     def forward(self, x: Windows) -> Tensor:
-        ends = self._ends(x)
+        ends = x.last(self.skip).positions()
         return ends.over(self.runner(self, x.frames, ends.frames, self._steps(x))).dense().flatten(1)
 
     def sequences(self, x: Windows) -> tuple[Tensor, range]:
-        return self._ends(x).frames, self._steps(x)
-
-    def _ends(self, x: Windows) -> Windows:
-        phases = x.last(self.skip)
-        return Windows.of(phases.index()) if x.starts.is_cuda else phases.positions()
+        return x.last(self.skip).positions().frames, self._steps(x)
 
     def _steps(self, x: Windows) -> range:
         cycles = (x.length - 1) // self.skip  # As published, the first step of a window is never read.

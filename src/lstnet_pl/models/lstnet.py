@@ -13,8 +13,7 @@ from lstnet_pl.layers.highway import Highway
 from lstnet_pl.layers.linear import Linear
 from lstnet_pl.layers.readout import AttentionReadout, Readout
 from lstnet_pl.layers.recurrent import SkipGRU, WindowGRU
-from lstnet_pl.parallel.replayed_stages import ReplayedStages
-from lstnet_pl.stages import Runner, Stage
+from lstnet_pl.stages import Runner, Stage, run_stages
 from lstnet_pl.windows import Windows
 
 _ORIGINAL_NAMES = {
@@ -88,7 +87,7 @@ class LSTNet3D(nn.Module):
             else Readout(hidden, cells, dropout, dense, skip_gru)
         )
         self.highway = Highway(highway) if highway else None
-        self.runner: Runner = ReplayedStages()
+        self.runner: Runner = run_stages
 
     @property
     def stages(self) -> list[Stage]:

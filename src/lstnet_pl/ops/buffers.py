@@ -30,13 +30,10 @@ def as_array(tensor: Tensor) -> np.ndarray:
     return tensor.contiguous().numpy(force=True)
 
 
-def tracing() -> bool:
-    return torch.compiler.is_compiling() or torch.jit.is_tracing() or torch._C._are_functorch_transforms_active()
-
-
 def kernels_apply(*tensors: Tensor, on: str = "cpu") -> bool:
     """Whether the kernels of that kind of device can serve these tensors. Twins serve the rest, and tracing."""
-    return not tracing() and all(
+    tracing = torch.compiler.is_compiling() or torch.jit.is_tracing() or torch._C._are_functorch_transforms_active()
+    return not tracing and all(
         type(tensor) in (Tensor, torch.nn.Parameter) and tensor.device.type == on and tensor.dtype == torch.float32
         for tensor in tensors
     )

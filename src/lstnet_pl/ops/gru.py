@@ -1,6 +1,5 @@
 """The recurrent op: a GRU over sequences that are gathered from shared frames."""
 
-from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -50,14 +49,6 @@ def gru(
 def cudnn_is_faster(weight: Tensor, relu: bool) -> bool:
     """Whether a GRU with this recurrent weight should run on cuDNN, since `gru` would take it step by step."""
     return weight.is_cuda and not relu and _fused(weight, weight) is None
-
-
-def cudnn_gru(x: Tensor, state: Tensor | None, layers: Sequence[Sequence[Tensor]]) -> tuple[Tensor, Tensor]:
-    """`nn.GRU`'s result for (B, T, C). Calling the module would move its weights whenever they have stand-ins."""
-    weights = [weight for layer in layers for weight in layer]
-    if state is None:
-        state = weights[1].new_zeros(len(layers), len(x), weights[1].shape[1])
-    return torch.gru(x, state, weights, True, len(layers), 0.0, torch.is_grad_enabled(), False, True)
 
 
 def _fused(inputs: Tensor, weight: Tensor, *others: Tensor) -> Any:

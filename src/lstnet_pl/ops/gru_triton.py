@@ -1,11 +1,12 @@
 """The GRU on CUDA. One program runs one whole sequence, with the recurrent weights held in its registers.
 
-A few neighbouring threads share each output of a product, so no sum crosses warps, which would take barriers.
+A product with the weights sums down their rows, since a warp lies along a row and sums across a warp are slow.
 """
 
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -18,25 +19,12 @@ def _thirds(at: tl.tensor, apart: tl.tensor, mask: tl.tensor) -> Any:
 
 
 @triton.jit
-def _squares(
-    weight: tl.tensor, down: tl.tensor, across: tl.tensor, H: tl.constexpr, WIDTH: tl.constexpr, PARTS: tl.constexpr
-) -> Any:
-    """Each gate's weights as (PARTS, outputs, WIDTH / PARTS). Unknown strides keep the last axis within a thread."""
-    given, made = _dealt(tl.arange(0, WIDTH), WIDTH, PARTS), tl.arange(0, WIDTH)[None, :, None]
-    return _thirds(weight + given * down + made * across, H * H, (given < H) & (made < H))
+def _squares(weight: tl.tensor, WIDTH: tl.constexpr) -> Any:
+    at = weight + tl.arange(0, WIDTH)[:, None] * WIDTH + tl.arange(0, WIDTH)
+    return tl.load(at), tl.load(at + WIDTH * WIDTH), tl.load(at + 2 * WIDTH * WIDTH)
 
 
-@triton.jit
-def _dealt(vector: tl.tensor, WIDTH: tl.constexpr, PARTS: tl.constexpr) -> Any:
-    return tl.reshape(vector, [PARTS, WIDTH // PARTS])[:, None, :]
-
-
-@triton.jit
-def _total(products: tl.tensor) -> Any:
-    return tl.sum(tl.sum(products, 2), 0)
-
-
-@triton.jit(do_not_specialize=["frames", "first", "stride", "count", "down", "across"])
+@triton.jit(do_not_specialize=["frames", "first", "stride", "count"])
 def _forward(
     inputs: tl.tensor,
     weight: tl.tensor,
@@ -50,28 +38,24 @@ def _forward(
     first: tl.tensor,
     stride: tl.tensor,
     count: tl.tensor,
-    down: tl.tensor,
-    across: tl.tensor,
     H: tl.constexpr,
     WIDTH: tl.constexpr,
-    PARTS: tl.constexpr,
     RELU: tl.constexpr,
     EVERY_STATE: tl.constexpr,
 ) -> None:
     sequence, unit = tl.program_id(0).to(tl.int64), tl.arange(0, WIDTH)
     real, start = unit < H, tl.load(starts + sequence) + first
-    w_r, w_z, w_n = _squares(weight, down, across, H, WIDTH, PARTS)
+    w_r, w_z, w_n = _squares(weight, WIDTH)
     h = tl.load(initial + sequence * H + unit, real, 0.0)
-    for step in tl.range(count, num_stages=3):
+    for step in range(count):
         frame, row = start + step * stride, sequence * count + step
         # Checking on the host would wait for the device, so a frame that does not exist reads as NaN.
         exists = (frame >= 0) & (frame < frames)
         x_r, x_z, x_n = _thirds(inputs + frame * 3 * H + unit, H, real & exists)
         b_r, b_z, b_n = _thirds(bias + unit, H, real)
-        dealt = _dealt(h, WIDTH, PARTS)
-        r = tl.sigmoid(_total(w_r * dealt) + b_r + x_r)
-        z = tl.sigmoid(_total(w_z * dealt) + b_z + x_z)
-        h_n = _total(w_n * dealt) + b_n
+        r = tl.sigmoid(tl.sum(w_r * h[:, None], 0) + b_r + x_r)
+        z = tl.sigmoid(tl.sum(w_z * h[:, None], 0) + b_z + x_z)
+        h_n = tl.sum(w_n * h[:, None], 0) + b_n
         n = tl.where(exists, x_n + r * h_n, float("nan"))
         n = tl.where(n < 0, 0.0, n) if RELU else 2 * tl.sigmoid(2 * n) - 1
         if gates is not None:
@@ -88,7 +72,7 @@ def _forward(
         tl.store(out + sequence * H + unit, h, real)
 
 
-@triton.jit(do_not_specialize=["count", "down", "across"])
+@triton.jit(do_not_specialize=["count"])
 def _backward(
     grad: tl.tensor,
     weight: tl.tensor,
@@ -98,19 +82,16 @@ def _backward(
     d_products: tl.tensor,
     d_initial: tl.tensor,
     count: tl.tensor,
-    down: tl.tensor,
-    across: tl.tensor,
     H: tl.constexpr,
     WIDTH: tl.constexpr,
-    PARTS: tl.constexpr,
     RELU: tl.constexpr,
     EVERY_STATE: tl.constexpr,
 ) -> None:
     sequence, unit = tl.program_id(0).to(tl.int64), tl.arange(0, WIDTH)
     real = unit < H
-    w_r, w_z, w_n = _squares(weight, down, across, H, WIDTH, PARTS)
+    w_r, w_z, w_n = _squares(weight, WIDTH)
     d_h = tl.zeros([WIDTH], tl.float32) if EVERY_STATE else tl.load(grad + sequence * H + unit, real, 0.0)
-    for done in tl.range(count, num_stages=3):
+    for done in range(count):
         row = (sequence + 1) * count - 1 - done
         if EVERY_STATE:
             d_h += tl.load(grad + row * H + unit, real, 0.0)
@@ -125,14 +106,12 @@ def _backward(
         tl.store(d_products + at, d_r, real)
         tl.store(d_products + at + H, d_z, real)
         tl.store(d_products + at + 2 * H, d_hn, real)
-        d_h = d_h * z + _total(
-            w_r * _dealt(d_r, WIDTH, PARTS) + w_z * _dealt(d_z, WIDTH, PARTS) + w_n * _dealt(d_hn, WIDTH, PARTS)
-        )
+        d_h = d_h * z + tl.sum(w_r * d_r[:, None] + w_z * d_z[:, None] + w_n * d_hn[:, None], 0)
     tl.store(d_initial + sequence * H + unit, d_h, real)
 
 
-def _parts(width: int) -> int:
-    return 2 if width in (16, 128) else 1
+def _padded(squares: Tensor, width: int) -> Tensor:
+    return F.pad(squares, (0, width - squares.shape[2]) * 2).contiguous()
 
 
 class TritonGRU(torch.autograd.Function):
@@ -152,22 +131,13 @@ class TritonGRU(torch.autograd.Function):
         (batch, hidden), count = state.shape, len(steps)
         width = max(16, triton.next_power_of_2(hidden))
         options = {"H": hidden, "WIDTH": width, "RELU": relu, "EVERY_STATE": every_state}
-        options |= {"PARTS": _parts(width), "num_warps": width * _parts(width) // 32}
+        options["num_warps"] = max(1, width * width // 2048)
         out = state.new_empty((batch, count, hidden) if every_state else (batch, hidden))
         tape = [state.new_empty(batch * count, parts * hidden) if taped else None for parts in (1, 4)]
-        given = inputs, weight, bias, state, starts
+        given = inputs, _padded(weight.unflatten(0, (3, hidden)).mT, width), bias, state, starts
         with torch.cuda.device_of(inputs):
             _forward[(batch,)](
-                *map(Tensor.contiguous, given),
-                out,
-                *tape,
-                len(inputs),
-                steps.start,
-                steps.step,
-                count,
-                1,
-                hidden,
-                **options,
+                *map(Tensor.contiguous, given), out, *tape, len(inputs), steps.start, steps.step, count, **options
             )
         ctx.save_for_backward(weight, starts, *tape)
         ctx.settings = inputs.shape, steps, options
@@ -179,19 +149,10 @@ class TritonGRU(torch.autograd.Function):
         (weight, starts, before, gates), (shape, steps, options) = ctx.saved_tensors, ctx.settings
         d_read, d_products = grad.new_empty(2, len(before), shape[1])
         d_initial = grad.new_empty(len(starts), options["H"])
+        squares = _padded(weight.unflatten(0, (3, -1)), options["WIDTH"])
         with torch.cuda.device_of(grad):
             _backward[(len(starts),)](
-                grad.contiguous(),
-                weight.contiguous(),
-                before,
-                gates,
-                d_read,
-                d_products,
-                d_initial,
-                len(steps),
-                options["H"],
-                1,
-                **options,
+                grad.contiguous(), squares, before, gates, d_read, d_products, d_initial, len(steps), **options
             )
         read = starts[:, None] + torch.arange(steps.start, steps.stop, steps.step, device=starts.device)
         d_inputs = grad.new_zeros(shape).index_add_(0, read.flatten(), d_read)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lstnet_pl.ops.gru import cudnn_gru, cudnn_is_faster, gru
+from lstnet_pl.ops.gru import cudnn_is_faster, gru
 from lstnet_pl.ops.linear import linear
 
 
@@ -19,6 +19,9 @@ class _Borrowing:
     def parameters(self) -> list[Tensor]:
         return self.weights
 
+    def zeros(self, x: Tensor) -> Tensor:
+        return self.weights[1].new_zeros(1, len(x), self.weights[1].shape[1])
+
 
 class GRUCell(_Borrowing):
     """On the fused kernel or cuDNN. `relu` replaces the candidate's tanh."""
@@ -29,7 +32,8 @@ class GRUCell(_Borrowing):
 
     def __call__(self, x: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
         if cudnn_is_faster(self.weights[1], self.relu):
-            states, last = cudnn_gru(x, None if state is None else state[None].contiguous(), [self.weights])
+            first = self.zeros(x) if state is None else state[None].contiguous()
+            states, last = torch.gru(x, first, self.weights, True, 1, 0.0, torch.is_grad_enabled(), False, True)
             return states, last[0]
         weight_ih, weight_hh, bias_ih, bias_hh = self.weights
         inputs, starts = linear(x.flatten(0, 1), weight_ih, bias_ih), torch.arange(len(x), device=x.device) * x.shape[1]
@@ -41,9 +45,7 @@ class LSTMCell(_Borrowing):
     """On torch's own LSTM. The state is (h, c)."""
 
     def __call__(self, x: Tensor, state: Any) -> tuple[Tensor, tuple[Tensor, Tensor]]:
-        if state is None:
-            state = [self.weights[1].new_zeros(len(x), self.weights[1].shape[1])] * 2
-        first = [part[None].contiguous() for part in state]
+        first = [self.zeros(x)] * 2 if state is None else [part[None].contiguous() for part in state]
         states, h, c = torch.lstm(x, first, self.weights, True, 1, 0.0, torch.is_grad_enabled(), False, True)
         return states, (h[0], c[0])
 

@@ -9,7 +9,7 @@ from torch import nn
 from lstnet_pl.errors import UserError
 from lstnet_pl.parallel.devices import memory_of
 from lstnet_pl.parallel.pipeline import Pipeline
-from lstnet_pl.stages import Runner, run_stages
+from lstnet_pl.stages import run_stages
 
 
 def staged(task: nn.Module) -> Any:
@@ -24,7 +24,6 @@ class KeepsPlacement:
     lightning_module: Any
     optimizers: Any
     root_device: Any
-    replaced: Runner = staticmethod(run_stages)
 
     def model_to_device(self) -> None:
         task, root = self.lightning_module, memory_of(self.root_device)
@@ -36,8 +35,6 @@ class KeepsPlacement:
             raise UserError(
                 f"{type(task).__name__} holds no model with `stages` and a `runner`; add them, or use replicate"
             )
-        if model.runner is not self.pipeline:
-            self.replaced = model.runner
         self.pipeline.apply(model)
         placed = {module for stage in model.stages for module in stage.module.modules()}
         for module in set(task.modules()) - placed:
@@ -60,5 +57,5 @@ class KeepsPlacement:
 
     def teardown(self) -> None:
         if self.pipeline is not None and (model := staged(self.lightning_module)) is not None:
-            model.runner = self.replaced
+            model.runner = run_stages
         super().teardown()  # type: ignore[misc]

@@ -13,7 +13,6 @@ from lstnet_pl.layers.recurrent import WindowGRU
 from lstnet_pl.parallel.devices import Device, chosen, memory_of
 from lstnet_pl.parallel.drawing import traced
 from lstnet_pl.parallel.executor import Executor
-from lstnet_pl.parallel.replayed_stages import ReplayedStages
 from lstnet_pl.parallel.stacks import Stack
 from lstnet_pl.parallel.streamed import StreamRunner
 from lstnet_pl.strategies.hooks import staged
@@ -65,7 +64,7 @@ class StreamsStrategy(SingleDeviceStrategy):
             else:
                 self._replace(layer, runner=runner.run_layer)
         if (model := staged(task)) is not None:
-            self._replace(model, runner=ReplayedStages(runner) if self.replay else runner)
+            self._replace(model, runner=runner)
 
     def optimizer_step(self, *args: Any, **kwargs: Any) -> Any:
         trainer = self.lightning_module.trainer  # type: ignore[union-attr]
