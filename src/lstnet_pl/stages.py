@@ -17,7 +17,7 @@ class Stage(NamedTuple):
     reads: Sequence[str]
 
 
-Runner = Callable[..., Any]
+type Runner = Callable[..., Any]
 """Takes the stages and the named inputs, as `run_stages` does."""
 
 
